@@ -1,0 +1,107 @@
+version: "2"
+
+run:
+  build-tags: [e2e]
+  relative-path-mode: cfg
+
+linters:
+  # On top of the standard set: errcheck, govet, ineffassign, staticcheck and unused.
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errorlint
+    - gocritic
+    - intrange
+    - loggercheck
+    - misspell
+    - nolintlint
+    - revive
+    - unconvert
+    - usestdlibvars
+    - usetesting
+
+  settings:
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: context-as-argument
+          arguments: [{allowTypesBefore: "*testing.T,testing.TB"}]
+        - name: error-naming
+        - name: error-return
+        - name: error-strings
+        - name: indent-error-flow
+        - name: package-comments
+        - name: receiver-naming
+        - name: superfluous-else
+        - name: var-naming
+
+    # Imports point one way: cmd → {plugin, updater, controller} → cache → nrt → numa.
+    depguard:
+      rules:
+        numa:
+          files: ["**/internal/numa/**", "!$test"]
+          deny:
+            - {pkg: github.com/numafit/numafit, desc: the model depends on nothing else in numafit}
+            - {pkg: k8s.io/client-go, desc: the model has no clients}
+            - {pkg: k8s.io/klog, desc: the model does not log}
+            - {pkg: sigs.k8s.io/controller-runtime, desc: the model has no clients}
+        nrt-and-score:
+          files: ["**/internal/nrt/**", "**/internal/score/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/numafit/numafit/internal/numa]
+          deny:
+            - {pkg: github.com/numafit/numafit, desc: only the model lies below this package}
+        cache:
+          files: ["**/internal/cache/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/numafit/numafit/internal/cache
+            - github.com/numafit/numafit/internal/nrt
+            - github.com/numafit/numafit/internal/numa
+          deny:
+            - {pkg: github.com/numafit/numafit, desc: only nrt and the model lie below the cache}
+            - {pkg: k8s.io/kube-scheduler, desc: "kubectl numa uses the cache too, with no scheduler"}
+            - {pkg: k8s.io/kubernetes/pkg/scheduler, desc: "kubectl numa uses the cache too, with no scheduler"}
+        scheduler-is-private:
+          files: ["!**/cmd/scheduler/**", "!**/pkg/noderesourcetopology/**", "!**/test/**"]
+          deny:
+            - {pkg: github.com/numafit/numafit/pkg/noderesourcetopology, desc: the programs never import each other}
+        updater-is-private:
+          files: ["!**/cmd/nrt-updater/**", "!**/pkg/nrtupdater/**", "!**/internal/updater/**", "!**/test/**", "!$test"]
+          deny:
+            - {pkg: github.com/numafit/numafit/pkg/nrtupdater, desc: the programs never import each other}
+            - {pkg: github.com/numafit/numafit/internal/updater, desc: the programs never import each other}
+        controller-is-private:
+          files: ["!**/cmd/controller/**", "!**/internal/controller/**", "!**/test/**"]
+          deny:
+            - {pkg: github.com/numafit/numafit/internal/controller, desc: the programs never import each other}
+        scheduler:
+          files: ["**/cmd/scheduler/**", "**/pkg/noderesourcetopology/**", "**/apis/**"]
+          deny:
+            - {pkg: sigs.k8s.io/controller-runtime, desc: the scheduler has its own clients and informers}
+        product:
+          files: ["!**/cmd/sandbox/**", "!**/internal/sandbox/**", "!**/test/**", "!$test"]
+          deny:
+            - {pkg: github.com/numafit/numafit/internal/sandbox, desc: the sandbox is for the demo and the tests}
+            - {pkg: github.com/numafit/numafit/test, desc: test code stays out of the product}
+            - {pkg: k8s.io/kubernetes/pkg/kubelet, desc: only the sandbox and the tests import the kubelet}
+        control-plane:
+          files: ["!**/cmd/sandbox/**", "!**/internal/sandbox/controlplane/**"]
+          deny:
+            - {pkg: github.com/numafit/numafit/internal/sandbox/controlplane, desc: the API server is slow to link; run bin/sandbox}
+            - {pkg: k8s.io/kubernetes/cmd/kube-apiserver, desc: the API server is slow to link; run bin/sandbox}
+            - {pkg: go.etcd.io/etcd/server, desc: only the sandbox's control plane embeds etcd}
+
+  exclusions:
+    presets: [std-error-handling]
+
+formatters:
+  enable: [gofmt]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

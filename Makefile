@@ -1,0 +1,108 @@
+.DEFAULT_GOAL := help
+
+VERSION ?= $(shell sed -n 's/^appVersion: //p' manifests/chart/Chart.yaml)
+IMAGE   ?= localhost/numafit
+ARCH    ?= $(shell go env GOARCH)
+ARCHES  ?= amd64 arm64
+BENCH   ?= $(notdir $(patsubst %/main.go,%,$(wildcard test/bench/*/main.go)))
+
+# One set of flags for build, vet and test: each other set compiles Kubernetes again.
+export CGO_ENABLED := 0
+
+# Feature-gate defaults follow gitVersion, so it has to name the Kubernetes release and not ours.
+KUBE    := $(shell awk '$$1 == "k8s.io/kubernetes" { print $$2 }' go.mod)
+LDFLAGS := -s -w -X github.com/numafit/numafit/internal/version.Version=$(VERSION) \
+	-X k8s.io/component-base/version.gitVersion=$(KUBE)+numafit.$(subst +,.,$(VERSION)) \
+	-X k8s.io/component-base/version.gitMajor=1 \
+	-X k8s.io/component-base/version.gitMinor=$(word 2,$(subst ., ,$(KUBE)))
+
+IN_IMAGE := scheduler nrt-updater controller kubectl-numa
+COMMANDS := $(IN_IMAGE) sandbox
+
+# go build leaves a binary alone when it is up to date, so make need not track the sources.
+GO_BUILD = go build -buildvcs=false -ldflags='$(LDFLAGS)'
+GO_TEST  = go test -vet=off -ldflags='-s -w'
+# $(call linux_bin,ARCH) is the folder of that architecture's binaries; $(call linux_build,ARCH,COMMANDS) fills it.
+linux_bin   = $(if $(filter linux/$1,$(shell go env GOHOSTOS)/$(shell go env GOHOSTARCH)),bin,bin/linux-$1)
+linux_build = GOOS=linux GOARCH=$1 $(GO_BUILD) -o $(call linux_bin,$1)/ $(addprefix ./cmd/,$2)
+IMAGE_TOOL  = bin/tools/image -name '$(IMAGE)' -version '$(VERSION)' -revision '$(shell git rev-parse -q --verify HEAD 2>/dev/null)'
+
+.PHONY: help demo sandbox build crds test race soak bench e2e lint generate verify image push chart dist clean FORCE
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^##@/ { printf "\n%s\n", substr($$0, 5) } /^[a-z0-9]+:.*## / { printf "  %-9s %s\n", $$1, $$2 }' Makefile
+
+##@ Try it
+
+demo: crds ## Give one workload to the stock scheduler and to numafit, and compare
+	@echo 'Building. The first time compiles Kubernetes and takes several minutes.'
+	@$(GO_BUILD) -o bin/ ./cmd/scheduler ./cmd/nrt-updater ./cmd/sandbox
+	@bin/sandbox demo
+
+sandbox: build ## Keep a sandbox cluster up, and print its kubeconfig
+	@bin/sandbox up
+
+##@ Develop
+
+build: crds ## Put the five commands into bin/
+	@echo 'Building $(COMMANDS) into bin/'
+	@$(GO_BUILD) -o bin/ $(addprefix ./cmd/,$(COMMANDS))
+
+crds: ## Copy the CRDs from their pinned modules to bin/crds/
+	@hack/crds.sh bin/crds
+
+test: build bin/tools/helm ## Run the unit and integration tests
+	$(GO_TEST) -count=1 ./...
+	cd hack/image && $(GO_TEST) -count=1 ./...
+
+race: ## Run the cache's and the updater's unit tests under the race detector (needs a C compiler)
+	CGO_ENABLED=1 $(GO_TEST) -race ./internal/cache/... ./internal/updater/... ./pkg/nrtupdater/...
+
+soak: ## Run the property tests at length
+	NUMAFIT_SOAK=1 $(GO_TEST) -count=1 -v -timeout 2h ./test/differential/... ./internal/cache/...
+
+bench: build ## Run every benchmark, or one: make bench BENCH=scale
+	@set -e; for name in $(BENCH); do printf '\n## %s\n\n' $$name; go run ./test/bench/$$name; done
+
+e2e: build image bin/tools/helm ## Test against a real kubelet in a QEMU guest
+	$(GO_TEST) -count=1 -v -timeout 60m -tags e2e ./test/e2e/...
+
+lint: bin/tools/golangci-lint bin/tools/helm ## Run go vet, golangci-lint and helm lint
+	go vet -tags e2e ./...
+	bin/tools/golangci-lint run
+	cd hack/image && go vet ./... && ../../bin/tools/golangci-lint run
+	bin/tools/helm lint --strict --quiet manifests/chart
+
+generate: bin/tools/deepcopy-gen bin/tools/helm ## Rewrite the deep copies and manifests/install.yaml
+	hack/generate.sh
+
+verify: bin/tools/deepcopy-gen bin/tools/helm ## Check formatting, go.mod files and generated files
+	hack/verify.sh
+
+clean: ## Remove bin/ and dist/
+	rm -rf bin dist
+
+##@ Release
+
+image: bin/tools/image ## Write the image for ARCH to dist/ as an OCI archive
+	@$(call linux_build,$(ARCH),$(IN_IMAGE))
+	@$(IMAGE_TOOL) -archive dist/numafit-image-$(ARCH).tar $(ARCH)=$(call linux_bin,$(ARCH))
+
+push: bin/tools/image ## Publish the image for amd64 and arm64: make push IMAGE=registry.example.com/numafit
+	$(if $(filter file,$(origin IMAGE)),$(error say where to push: make push IMAGE=registry.example.com/numafit))
+	@set -e; $(foreach arch,$(ARCHES),echo 'Building for linux/$(arch)'; $(call linux_build,$(arch),$(IN_IMAGE));)
+	@$(IMAGE_TOOL) -push $(foreach arch,$(ARCHES),$(arch)=$(call linux_bin,$(arch)))
+
+chart: crds bin/tools/helm ## Package the Helm chart, with its CRDs, into dist/
+	@hack/chart.sh '$(VERSION)' dist
+
+dist: chart ## Fill dist/ with the release archive for ARCH, the chart and checksums
+	@$(call linux_build,$(ARCH),$(COMMANDS))
+	@hack/dist.sh '$(VERSION)' $(ARCH) $(addprefix $(call linux_bin,$(ARCH))/,$(COMMANDS))
+
+# Each tool has a module of its own, so that its dependencies never move numafit's.
+bin/tools/%: hack/tools/%/go.mod hack/tools/%/go.sum
+	GOOS= GOARCH= go -C hack/tools/$* build -buildvcs=false -ldflags='-s -w' -o ../../../$@ tool
+
+bin/tools/image: FORCE
+	@GOOS= GOARCH= go -C hack/image build -buildvcs=false -ldflags='-s -w' -o ../../$@ .
