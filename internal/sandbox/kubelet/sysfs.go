@@ -1,0 +1,69 @@
+package kubelet
+
+import (
+	"fmt"
+	"strings"
+	"testing/fstest"
+
+	"k8s.io/utils/cpuset"
+)
+
+// Sysfs returns the part of /sys that describes the machine's CPUs, zones and hugepages.
+func (m Machine) Sysfs() fstest.MapFS {
+	tree := sysfsTree{}
+	inZone := tree.addCPUs(m.Cores())
+	sizes := m.pageSizes()
+	var zones []int
+	for _, z := range m.Zones {
+		zones = append(zones, z.ID)
+		dir := fmt.Sprintf("devices/system/node/node%d/", z.ID)
+		tree.add(dir+"cpulist", cpuset.New(inZone[z.ID]...))
+		tree.add(dir+"distance", strings.Trim(fmt.Sprint(m.distances(z)), "[]"))
+		tree.add(dir+"meminfo", fmt.Sprintf("Node %d MemTotal:       %d kB\nNode %d MemFree:        %d kB",
+			z.ID, z.Memory>>10, z.ID, (z.Memory-z.hugePageBytes())>>10))
+		for _, size := range sizes {
+			pool := fmt.Sprintf("%shugepages/hugepages-%dkB/", dir, size>>10)
+			tree.add(pool+"nr_hugepages", z.HugePages[size])
+			tree.add(pool+"free_hugepages", z.HugePages[size])
+		}
+	}
+	tree.add("devices/system/node/online", cpuset.New(zones...))
+	tree.add("devices/system/node/possible", cpuset.New(zones...))
+	return fstest.MapFS(tree)
+}
+
+type sysfsTree fstest.MapFS
+
+func (t sysfsTree) add(path string, value any) {
+	t[path] = &fstest.MapFile{Data: fmt.Appendln(nil, value), Mode: 0o444}
+}
+
+// addCPUs returns the CPU IDs by zone ID.
+func (t sysfsTree) addCPUs(cores []Core) map[int][]int {
+	var all []int
+	inZone, inL3 := map[int][]int{}, map[int][]int{}
+	for _, c := range cores {
+		all = append(all, c.Threads...)
+		inZone[c.Zone] = append(inZone[c.Zone], c.Threads...)
+		inL3[c.L3] = append(inL3[c.L3], c.Threads...)
+	}
+	for _, name := range []string{"online", "present", "possible"} {
+		t.add("devices/system/cpu/"+name, cpuset.New(all...))
+	}
+	for _, c := range cores {
+		siblings, l3 := cpuset.New(c.Threads...).String(), cpuset.New(inL3[c.L3]...).String()
+		for _, id := range c.Threads {
+			dir := fmt.Sprintf("devices/system/cpu/cpu%d/", id)
+			t.add(dir+"topology/core_id", c.ID)
+			t.add(dir+"topology/physical_package_id", c.Socket)
+			t.add(dir+"topology/thread_siblings_list", siblings)
+			t.add(dir+"topology/core_cpus_list", siblings)
+			t.add(dir+"cache/index3/id", c.L3)
+			t.add(dir+"cache/index3/level", 3)
+			t.add(dir+"cache/index3/type", "Unified")
+			t.add(dir+"cache/index3/size", "32768K")
+			t.add(dir+"cache/index3/shared_cpu_list", l3)
+		}
+	}
+	return inZone
+}
