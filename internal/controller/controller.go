@@ -1,0 +1,162 @@
+// Package controller assembles the cluster controller from the packages below
+// it: the connection, the cache, the lease, the HTTP endpoints and the
+// controllers that are switched on.
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/record"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	nfd "sigs.k8s.io/node-feature-discovery/api/nfd/v1alpha1"
+
+	"github.com/numafit/numafit/internal/controller/config"
+	"github.com/numafit/numafit/internal/controller/features"
+	"github.com/numafit/numafit/internal/controller/gc"
+	"github.com/numafit/numafit/internal/controller/groups"
+	"github.com/numafit/numafit/internal/controller/nodefeature"
+	"github.com/numafit/numafit/internal/controller/pool"
+	"github.com/numafit/numafit/internal/controller/warning"
+	"github.com/numafit/numafit/internal/version"
+)
+
+const component = "numafit-controller"
+
+// Run runs the controllers until ctx ends and their queues have drained, or the
+// lease is lost. With cfg.Prune it prunes the nodes instead.
+func Run(ctx context.Context, log logr.Logger, cfg *config.Config) error {
+	for _, w := range cfg.Warnings {
+		log.Info("Ignoring part of the configuration", "cause", w)
+	}
+	api, namespace, err := connect(cfg.Kubeconfig)
+	if err != nil {
+		return err
+	}
+	scheme := runtime.NewScheme()
+	if err := errors.Join(corev1.AddToScheme(scheme), nfd.AddToScheme(scheme)); err != nil {
+		return fmt.Errorf("registering types: %w", err)
+	}
+	if cfg.Prune {
+		api.Timeout = time.Minute
+		direct, err := client.New(api, client.Options{Scheme: scheme})
+		if err != nil {
+			return fmt.Errorf("creating the client: %w", err)
+		}
+		return features.Prune(logr.NewContext(ctx, log), direct, cfg)
+	}
+
+	log.Info("Starting", "version", version.Version, "controllers", cfg.Controllers, "namespace", namespace)
+	mgr, err := newManager(log, api, scheme, cfg, namespace)
+	if err != nil {
+		return fmt.Errorf("creating the manager: %w", err)
+	}
+	core, err := typedcorev1.NewForConfigAndClient(api, mgr.GetHTTPClient())
+	if err != nil {
+		return fmt.Errorf("creating the client for events: %w", err)
+	}
+	// The manager's recorder would fold the faults of two rules in one object into one event.
+	events := record.NewBroadcaster()
+	defer events.Shutdown()
+	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: core.Events("")})
+
+	s := &starter{mgr: mgr, config: cfg, source: &nodefeature.Source{
+		Namespace: namespace,
+		Selector:  cfg.NamespaceSelector,
+		Cache:     mgr.GetCache(),
+		Warnings:  warning.NewReporter(log, events.NewRecorder(scheme, corev1.EventSource{Component: component})),
+	}}
+	server, err := newServer(cfg.Port, s.done.Load)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(mgr.Add(server), mgr.Add(s)); err != nil {
+		return fmt.Errorf("filling the manager: %w", err)
+	}
+	return mgr.Start(ctx)
+}
+
+func newManager(log logr.Logger, api *rest.Config, scheme *runtime.Scheme, cfg *config.Config, namespace string) (manager.Manager, error) {
+	return manager.New(api, manager.Options{
+		Scheme:                        scheme,
+		Logger:                        log,
+		Cache:                         cacheOptions(cfg.InformerPageSize),
+		Client:                        client.Options{FieldOwner: component},
+		Metrics:                       metricsserver.Options{BindAddress: "0"}, // newServer has them, beside the probes.
+		GracefulShutdownTimeout:       new(pool.DrainTimeout + 10*time.Second),
+		LeaderElection:                cfg.EnableLeaderElection,
+		LeaderElectionID:              leaseName(cfg),
+		LeaderElectionNamespace:       namespace,
+		LeaderElectionReleaseOnCancel: true,
+		LeaseDuration:                 &cfg.LeaderElection.LeaseDuration.Duration,
+		RenewDeadline:                 &cfg.LeaderElection.RenewDeadline.Duration,
+		RetryPeriod:                   &cfg.LeaderElection.RetryPeriod.Duration,
+	})
+}
+
+// leaseName is nfd-master's when we do its work, so that a rollout from one to
+// the other never has both at it. gc alone must not keep nfd-master waiting.
+func leaseName(cfg *config.Config) string {
+	name := component
+	if cfg.Runs(config.Features) || cfg.Runs(config.Groups) {
+		name = "nfd-master.nfd.kubernetes.io"
+	}
+	return strings.ToLower(cfg.ForInstance(name))
+}
+
+// starter registers each controller once its own caches are full, so one that
+// waits for a CRD holds up no other. It runs on every replica: a standby that
+// has its caches can take over at once.
+type starter struct {
+	mgr    manager.Manager
+	config *config.Config
+	source *nodefeature.Source
+	done   atomic.Bool
+}
+
+func (*starter) NeedLeaderElection() bool { return false }
+
+func (s *starter) Start(outer context.Context) error {
+	group, ctx := errgroup.WithContext(logr.NewContext(outer, s.mgr.GetLogger()))
+	if s.config.Runs(config.GC) {
+		group.Go(func() error { return gc.Register(ctx, s.mgr, s.config) })
+	}
+
+	index := sync.OnceValue(func() error { return nodefeature.Index(ctx, s.mgr.GetCache()) })
+	for name, register := range map[string]func(context.Context, manager.Manager, *config.Config, *nodefeature.Source) error{
+		config.Features: features.Register,
+		config.Groups:   groups.Register,
+	} {
+		if !s.config.Runs(name) {
+			continue
+		}
+		group.Go(func() error {
+			if err := index(); err != nil {
+				return err
+			}
+			return register(ctx, s.mgr, s.config, s.source)
+		})
+	}
+
+	if err := group.Wait(); err != nil {
+		if outer.Err() != nil {
+			return nil //nolint:nilerr // Being stopped while waiting is a clean exit.
+		}
+		return err
+	}
+	s.done.Store(true)
+	return nil
+}
