@@ -1,0 +1,87 @@
+{{- define "numafit.schedulerConfig" -}}
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+leaderElection:
+  leaderElect: true
+  resourceName: {{ include "numafit.name" . }}-scheduler
+  resourceNamespace: {{ .Release.Namespace | quote }}
+profiles:
+  - schedulerName: {{ .Values.scheduler.name | quote }}
+    plugins:
+      multiPoint:
+        enabled:
+          - name: NodeResourceTopologyMatch
+    pluginConfig:
+      - name: NodeResourceTopologyMatch
+        args: {{ .Values.scheduler.pluginArgs | default dict | toJson }}
+      - name: PodTopologySpread
+        args: {defaultingType: List}
+{{- end }}
+
+{{- if .Values.scheduler.enabled }}
+{{- $config := mergeOverwrite (include "numafit.schedulerConfig" . | fromYaml) (.Values.scheduler.config | default dict) | toYaml }}
+{{- $c := dict "root" . "name" "scheduler" "scheme" "https" "port" 10259 "livez" "/livez" "file" "config.yaml" "config" $config }}
+{{- $name := include "numafit.component.name" $c -}}
+{{ include "numafit.accountAndService" $c }}
+---
+{{ include "numafit.configMap" $c }}
+---
+apiVersion: apps/v1
+kind: Deployment
+{{ include "numafit.metadata" $c }}
+spec:
+  replicas: {{ .Values.scheduler.replicas }}
+  {{- include "numafit.pod" $c | nindent 2 }}
+          command: [scheduler]
+          args:
+            - --config=/etc/numafit/{{ $c.file }}
+            {{- range .Values.scheduler.extraArgs }}
+            - {{ toJson . }}
+            {{- end }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/numafit, readOnly: true}
+      volumes:
+        - name: config
+          configMap: {name: {{ $name }}}
+{{- if gt (int .Values.scheduler.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "numafit.metadata" $c }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "numafit.component.labels" $c | nindent 6 }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "numafit.clusterMetadata" $c }}
+rules:
+  - apiGroups: [topology.node.k8s.io]
+    resources: [noderesourcetopologies]
+    verbs: [get, list, watch]
+---
+{{ include "numafit.binding" (merge (dict "kind" "ClusterRole") $c) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "numafit.metadata" $c }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name }}]
+    verbs: [get, update]
+---
+{{ include "numafit.binding" (merge (dict "kind" "Role") $c) }}
+---
+# The stock scheduler's rights. The API server keeps these two roles in step with its feature gates.
+{{ include "numafit.binding" (merge (dict "kind" "ClusterRole" "role" "system:kube-scheduler" "suffix" "-core") $c) }}
+---
+{{ include "numafit.binding" (merge (dict "kind" "ClusterRole" "role" "system:volume-scheduler" "suffix" "-volumes") $c) }}
+---
+# To authenticate those who read /metrics.
+{{ include "numafit.binding" (merge (dict "kind" "Role" "role" "extension-apiserver-authentication-reader" "suffix" "-auth" "namespace" "kube-system") $c) }}
+{{- end }}

@@ -1,0 +1,102 @@
+image:
+  # Where "make push" put the image. The default is the name inside the archive of "make image".
+  repository: localhost/numafit
+  # Empty means the chart's appVersion.
+  tag: ""
+  # Takes the place of the tag when set: sha256:...
+  digest: ""
+  pullPolicy: IfNotPresent
+  # For example [{name: my-registry}].
+  pullSecrets: []
+
+scheduler:
+  enabled: true
+  # What pods put in spec.schedulerName.
+  name: topo-aware-scheduler
+  # One leads and the others stand by.
+  replicas: 2
+  # The NodeResourceTopologyMatch plugin's arguments.
+  pluginArgs:
+    scoringStrategy:
+      type: LeastFragmentation
+  # Merged over the KubeSchedulerConfiguration that the chart writes.
+  # A "profiles" list here replaces the one built from name and pluginArgs.
+  config: {}
+  extraArgs: []
+  priorityClassName: system-cluster-critical
+  # No memory limit: like the stock scheduler, it grows with the cluster's pods.
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+  securityContext: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+
+updater:
+  # Turn it off to keep nfd-topology-updater or resource-topology-exporter.
+  enabled: true
+  # The kubelet's --root-dir.
+  kubeletDir: /var/lib/kubelet
+  # Folders in kubeletDir to cover with an empty one. These hold the pods'
+  # secrets, their volumes and the kubelet's keys. Each must exist on every node.
+  hiddenDirs: [pods, plugins, pki]
+  # A ConfigMap in this namespace whose ca.crt signs the kubelets' serving
+  # certificates, such as kube-root-ca.crt. Empty leaves them unchecked.
+  kubeletCAConfigMap: ""
+  # Resources not to publish, by node name or "*".
+  excludeList: {}
+  # Also publish each node's lasting NUMA facts as a NodeFeature.
+  publishFeatures: false
+  # Let each updater write only its own node's objects.
+  admissionPolicy: true
+  # For /healthz, /readyz and /metrics.
+  port: 8080
+  extraArgs: []
+  priorityClassName: system-node-critical
+  # Burstable on purpose: a Guaranteed pod would itself take memory from a zone.
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 256Mi}
+  # Merged over the container's. With SELinux: {seLinuxOptions: {type: spc_t}}.
+  securityContext: {}
+  nodeSelector: {}
+  # Pinned workloads tend to live on tainted nodes.
+  tolerations:
+    - operator: Exists
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+
+controller:
+  enabled: true
+  replicas: 1
+  # Any of gc, features and groups. Leave the last two off while nfd-master runs.
+  controllers: [gc]
+  # The -instance of the nfd-master that this one takes over from, if it had one.
+  instance: ""
+  # The content of nfd-master.conf, such as restrictions or enableTaints.
+  config: {}
+  # For /healthz, /readyz and /metrics.
+  port: 8080
+  extraArgs: []
+  priorityClassName: system-cluster-critical
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+  securityContext: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+
+monitoring:
+  # A ServiceMonitor for the three programs. Needs the Prometheus operator.
+  serviceMonitor: false
+  # monitoring/alerts.yaml as a PrometheusRule. Needs the Prometheus operator.
+  prometheusRule: false
+  # monitoring/dashboard.json in a ConfigMap that Grafana's sidecar picks up.
+  dashboard: false
+  # Labels for those three, such as the one that your Prometheus selects on.
+  labels: {}
