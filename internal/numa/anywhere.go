@@ -1,0 +1,94 @@
+package numa
+
+import "slices"
+
+// AdmitAnywhere is Admit for a pod that was admitted in some unknown earlier
+// state. Its outcomes place the pod in every set of zones that has room now and
+// that the policy allows, not just the best. It refuses only if there is none.
+func (m *Machine) AdmitAnywhere(s *State, d *Demand, v *Verdict) {
+	a := v.begin(m, s, d)
+	a.anywhere = true
+	a.admit()
+	a.finish()
+	if len(v.Outcomes) > 0 {
+		v.Refusal = Refusal{}
+	}
+}
+
+// forkOnHints follows the kubelet's own hint, and every other that holds all the requests.
+func (a *admission) forkOnHints(r *run, unit int) {
+	refusal := a.chooseHint(r, unit)
+	if refusal.Rule == RuleNone {
+		for _, h := range a.otherHints(r) {
+			if h != r.hint.zones && !a.work.exhausted() {
+				a.fork(r).hint.zones = h
+			}
+		}
+	}
+	a.keepUnless(refusal, r)
+}
+
+func (a *admission) otherHints(r *run) []Mask {
+	a.gatherClaims(r)
+	if len(a.claims) == 0 {
+		return nil
+	}
+	narrowest, widest := a.claims[0].width, a.claims[0].width
+	if a.settings.Policy == PolicyNone || a.settings.Policy == PolicyBestEffort {
+		narrowest, widest = 1, a.NumZones()
+	}
+	a.search.start(false)
+	a.search.collect = true
+	for width := narrowest; width <= widest; width++ {
+		a.searchCommonHints(a.claims, width)
+	}
+	return a.search.found
+}
+
+// ReleaseAnywhere returns the states that s can turn into when a pod ends whose
+// holding is unknown: one for each set of zones where that much is in use. It
+// returns none if there is no such set, or too many to list.
+func (m *Machine) ReleaseAnywhere(s *State, d *Demand) []State {
+	inUse := m.inUse(s)
+	var v Verdict
+	m.AdmitAnywhere(&inUse, d, &v)
+	var states []State
+	for i := range v.Outcomes {
+		after := s.Clone()
+		m.Release(&after, &v.Outcomes[i].Holding)
+		if len(m.memory) > 0 {
+			m.guessAssignments(&after, s)
+		}
+		if !slices.ContainsFunc(states, func(other State) bool { return other.Equal(&after) }) {
+			states = append(states, after)
+		}
+	}
+	return states
+}
+
+// inUse returns the state in which just that is free which is taken in s.
+func (m *Machine) inUse(s *State) State {
+	used := m.Empty()
+	used.cpus.removeAll(s.cpus)
+	for i, free := range m.freeDevices(s) {
+		m.freeDevices(&used)[i] -= free
+	}
+	for typ := range m.memory {
+		for z, free := range m.freeMemory(s, typ) {
+			m.freeMemory(&used, typ)[z] -= free
+		}
+	}
+	return used
+}
+
+// guessAssignments corrects the groups after the release of blocks that were
+// made up: a zone stays in its group for as long as any of its memory is in use.
+func (m *Machine) guessAssignments(after, before *State) {
+	for z := range m.NumZones() {
+		if m.memoryInUse(after, z) || !m.memoryInUse(before, z) {
+			m.assignments(after)[z], m.cells(after)[z] = m.assignments(before)[z], m.cells(before)[z]
+		} else {
+			m.assignments(after)[z], m.cells(after)[z] = 0, 1<<z
+		}
+	}
+}

@@ -1,0 +1,247 @@
+package numa
+
+import "slices"
+
+// cpuPicker chooses CPUs as the CPU manager does by default: whole sockets and
+// zones, then whole cores, then single threads. Each pass starts where the
+// fewest CPUs are free, which leaves the emptier places for larger requests.
+//
+// A pass settles on its groups before it takes any, and takes a group that it
+// finds "free" in full. On machines with uneven cores or sockets that can count
+// a CPU twice or take one that is in use. The kubelet does the same.
+type cpuPicker struct {
+	*cpuLayout
+	work  *budget
+	need  int
+	free  cpuSet
+	taken cpuSet
+
+	before                cpuSet // free, as it was when the pass began
+	outer, inner          []int
+	cacheOrder, fullOrder []int
+}
+
+func (p *cpuPicker) start(layout *cpuLayout, work *budget, free cpuSet, need int) {
+	p.cpuLayout, p.work, p.need = layout, work, need
+	p.free = append(p.free[:0], free...)
+	p.taken = zeroed(p.taken, len(free))
+	work.spend(len(layout.cores) + 8*len(free))
+}
+
+// pack takes p.need CPUs, which must be free.
+func (p *cpuPicker) pack(byCache bool) {
+	if p.need >= p.smallestZoneOrSocket {
+		if p.zonesHoldSockets() {
+			p.takeWholeZones()
+			p.takeWholeSockets()
+		} else {
+			p.takeWholeSockets()
+			p.takeWholeZones()
+		}
+	}
+	if byCache && p.need > 0 {
+		p.takeByCache()
+	}
+	if p.need >= p.smallestCore {
+		p.takeWholeCores()
+	}
+	if p.need > 0 {
+		p.takeThreads()
+	}
+}
+
+// zonesHoldSockets tells which of the two is the larger unit.
+func (l *cpuLayout) zonesHoldSockets() bool { return len(l.sockets) >= l.zonesWithCPUs }
+
+func (p *cpuPicker) takeCPU(cpu int) {
+	p.free.remove(cpu)
+	p.taken.add(cpu)
+	p.need--
+}
+
+func (p *cpuPicker) takeIfNeeded(g *cpuGroup) {
+	if p.need < g.size {
+		return
+	}
+	for i, word := range g.words {
+		p.free[g.offset+i] &^= word
+		p.taken[g.offset+i] |= word
+	}
+	p.need -= g.size
+}
+
+func (p *cpuPicker) beginPass() { p.before = append(p.before[:0], p.free...) }
+
+func (p *cpuPicker) takeWholeZones() {
+	p.beginPass()
+	for _, z := range p.zoneOrder() {
+		if zone := &p.zones[z]; zone.count(p.before) == zone.size {
+			p.takeIfNeeded(zone)
+		}
+	}
+}
+
+func (p *cpuPicker) takeWholeSockets() {
+	p.beginPass()
+	for _, s := range p.socketOrder() {
+		if socket := &p.sockets[s]; socket.count(p.before) == p.perSocket {
+			p.takeIfNeeded(socket)
+		}
+	}
+}
+
+func (p *cpuPicker) takeWholeCores() {
+	p.beginPass()
+	order, coresOf := p.coreHomes()
+	for _, home := range order {
+		for _, c := range coresOf[home] {
+			if core := &p.cores[c]; core.count(p.before) == p.perCore {
+				if p.takeIfNeeded(core); p.need < p.smallestCore {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (p *cpuPicker) takeThreads() {
+	p.beginPass()
+	order, coresOf := p.coreHomes()
+	for _, home := range order {
+		for threads := 1; threads <= p.largestCore && !p.work.exhausted(); threads++ {
+			p.work.spend(len(coresOf[home]))
+			for _, c := range coresOf[home] {
+				if p.cores[c].count(p.before) != threads {
+					continue
+				}
+				for cpu := range p.cores[c].among(p.before) {
+					if p.takeCPU(cpu); p.need == 0 {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+// takeByCache is prefer-align-cpus-by-uncorecache: whole caches, and then the rest from a single one.
+func (p *cpuPicker) takeByCache() {
+	p.cacheOrder = p.orderParts(p.cacheOrder[:0], p.zoneOrder(), p.zones, p.caches, p.cachesOfZone)
+	for _, c := range p.cacheOrder {
+		if p.need >= p.perCache {
+			p.takeWholeCaches()
+		}
+		if p.need > 0 {
+			p.takeRestFromCache(c)
+		}
+		if p.need == 0 || p.work.exhausted() {
+			return
+		}
+	}
+}
+
+func (p *cpuPicker) takeWholeCaches() {
+	p.beginPass()
+	p.fullOrder = p.orderParts(p.fullOrder[:0], p.zoneOrder(), p.zones, p.caches, p.cachesOfZone)
+	for _, c := range p.fullOrder {
+		if cache := &p.caches[c]; cache.count(p.before) == cache.size {
+			p.takeIfNeeded(cache)
+		}
+	}
+}
+
+// takeRestFromCache looks at as many of the cache's first cores as would be
+// needed if they were whole, and takes their free threads only if that comes out exactly.
+func (p *cpuPicker) takeRestFromCache(cache int) {
+	p.before = zeroed(p.before, len(p.free))
+	offer := p.before
+	p.work.spend(len(offer) + len(p.coresOfCache[cache]))
+	cores := (p.need + p.perCore - 1) / p.perCore
+	for _, c := range p.coresOfCache[cache] {
+		if cores > 0 && p.cores[c].count(p.free) > 0 {
+			p.cores[c].copyPart(offer, p.free)
+			cores--
+		}
+	}
+	if p.need%2 == 1 && p.perCore > 1 && offer.count() > p.need {
+		highest := -1
+		for cpu := range p.caches[cache].among(offer) {
+			if highest < 0 || p.ids[cpu] > p.ids[highest] {
+				highest = cpu
+			}
+		}
+		offer.remove(highest)
+	}
+	if offer.count() == p.need {
+		p.takeSet(offer)
+	}
+}
+
+func (p *cpuPicker) takeSet(cpus cpuSet) {
+	p.free.removeAll(cpus)
+	p.taken.addAll(cpus)
+	p.need -= cpus.count()
+}
+
+// zoneOrder returns the zones with free CPUs in the order of packing. Like
+// socketOrder's, the result is valid until either is called again.
+func (p *cpuPicker) zoneOrder() []int {
+	if p.zonesHoldSockets() {
+		return p.orderOuter(p.zones)
+	}
+	p.inner = p.orderParts(p.inner[:0], p.orderOuter(p.sockets), p.sockets, p.zones, p.zonesOfSocket)
+	return p.inner
+}
+
+func (p *cpuPicker) socketOrder() []int {
+	if !p.zonesHoldSockets() {
+		return p.orderOuter(p.sockets)
+	}
+	p.inner = p.orderParts(p.inner[:0], p.orderOuter(p.zones), p.zones, p.sockets, p.socketsOfZone)
+	return p.inner
+}
+
+// coreHomes returns the smaller of zones and sockets in the order of packing, and the cores of each.
+func (p *cpuPicker) coreHomes() (order []int, coresOf [][]int) {
+	if p.zonesHoldSockets() {
+		return p.socketOrder(), p.coresOfSocket
+	}
+	return p.zoneOrder(), p.coresOfZone
+}
+
+func (p *cpuPicker) orderOuter(groups []cpuGroup) []int {
+	p.outer = p.outer[:0]
+	for i := range groups {
+		if free := groups[i].count(p.free); free > 0 {
+			p.outer = append(p.outer, free*MaxCPUs+i)
+		}
+	}
+	p.sortByFree(p.outer)
+	return p.outer
+}
+
+// orderParts appends, for each whole in turn, the parts that have free CPUs in it.
+func (p *cpuPicker) orderParts(order, wholeOrder []int, wholes, parts []cpuGroup, partsOf [][]int) []int {
+	for _, w := range wholeOrder {
+		start := len(order)
+		for _, i := range partsOf[w] {
+			if parts[i].meets(&wholes[w], p.free) {
+				order = append(order, parts[i].count(p.free)*MaxCPUs+i)
+			}
+		}
+		p.work.spend(len(partsOf[w]) * len(p.free))
+		p.sortByFree(order[start:])
+	}
+	return order
+}
+
+// sortByFree sorts entries of the form free*MaxCPUs+index, and leaves the indexes.
+func (p *cpuPicker) sortByFree(entries []int) {
+	p.work.spend(8 * len(entries))
+	if len(entries) > 1 {
+		slices.Sort(entries)
+	}
+	for i := range entries {
+		entries[i] %= MaxCPUs
+	}
+}

@@ -1,0 +1,253 @@
+package numa
+
+import (
+	"math"
+	"math/bits"
+)
+
+// cpuSpreader is distribute-cpus-across-numa. It splits a request evenly over
+// the fewest zones that allow it, and among those takes the ones that leave the
+// zones' free CPUs closest to equal. CPUs go in units: cores with
+// full-pcpus-only, and otherwise threads.
+type cpuSpreader struct {
+	work       *budget
+	need, unit int
+	zones      []int // those with free CPUs, in the order of packing
+	withFree   Mask
+	free       [MaxZones]int64
+	mean       float64 // of the free CPUs afterwards, which is the same for every split
+
+	sets, subsets combination
+	set, roomy    []int
+	// The zones that get an equal share, and those among them that share what is left over.
+	best, bestExtra, extra []int
+	neverEnds              bool
+	zoneCPUs               cpuSet
+}
+
+// spread takes p.need CPUs with the help of a second picker, and reports whether the kubelet can.
+func (s *cpuSpreader) spread(p, inZone *cpuPicker, unit int) bool {
+	if p.need == 0 || p.need%unit != 0 {
+		p.pack(false)
+		return true
+	}
+	s.start(p, unit)
+	units := p.need / unit
+	unitsPerZone := ceilDiv(ceilDiv(len(p.ids), unit), p.zonesWithCPUs)
+	for width := ceilDiv(units, unitsPerZone); width <= min(units, s.withFree.Count()); width++ {
+		found := s.chooseZones(width)
+		if s.neverEnds {
+			return false
+		}
+		if found {
+			return s.take(p, inZone)
+		}
+	}
+	p.pack(false)
+	return true
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+func (s *cpuSpreader) start(p *cpuPicker, unit int) {
+	s.work, s.need, s.unit, s.neverEnds = p.work, p.need, unit, false
+	s.zones = append(s.zones[:0], p.zoneOrder()...)
+	s.withFree = MaskOf(s.zones...)
+	for _, z := range s.zones {
+		s.free[z] = int64(p.zones[z].count(p.free))
+	}
+	s.mean = thousandths(float64(p.free.count()-p.need) / float64(s.withFree.Count()))
+}
+
+// share is what each of so many zones gets before the remainder.
+func (s *cpuSpreader) share(width int) int { return s.need / width / s.unit * s.unit }
+
+// chooseZones sets s.best and s.bestExtra for a width, if any set of it will do.
+func (s *cpuSpreader) chooseZones(width int) bool {
+	best := math.Inf(1)
+	s.best = s.best[:0]
+	ownsBest := false
+	for ok := s.sets.start(len(s.zones), width); ok && !s.neverEnds && !s.work.exhausted(); ok = s.sets.next() {
+		s.work.spend(4 * width)
+		s.set = s.sets.pick(s.set[:0], s.zones)
+		if ownsBest = ownsBest && s.sets.overwritesPrevious(); ownsBest {
+			s.best = append(s.best[:0], s.set...)
+		}
+		if best == 0 {
+			break
+		}
+		if !s.canSplit(s.set) {
+			continue
+		}
+		if imbalance := s.leastImbalance(s.set); imbalance < best {
+			best, ownsBest = imbalance, true
+			s.best = append(s.best[:0], s.set...)
+			s.bestExtra = append(s.bestExtra[:0], s.extra...)
+		}
+	}
+	return len(s.best) > 0
+}
+
+func (s *cpuSpreader) canSplit(set []int) bool {
+	share, unit := int64(s.share(len(set))), int64(s.unit)
+	var inUnits int64
+	for _, z := range set {
+		if s.free[z] < share {
+			return false
+		}
+		inUnits += s.free[z] / unit * unit
+	}
+	return inUnits >= int64(s.need) && MaskOf(set...).sum(s.free[:]) >= int64(s.need)
+}
+
+// leastImbalance tries every subset of the set for the remainder, and leaves the best in s.extra.
+func (s *cpuSpreader) leastImbalance(set []int) float64 {
+	left := s.free
+	share := s.share(len(set))
+	for _, z := range set {
+		left[z] -= int64(share)
+	}
+	s.extra = s.extra[:0]
+	remainder := s.need - share*len(set)
+	if remainder == 0 {
+		return s.imbalance(&left)
+	}
+	s.roomy = s.roomy[:0]
+	for _, z := range set {
+		if left[z] >= int64(s.unit) {
+			s.roomy = append(s.roomy, z)
+		}
+	}
+	best := math.Inf(1)
+	var storage [MaxZones]int
+	for size := len(s.roomy); size > 0; size-- {
+		ownsBest := false
+		for ok := s.subsets.start(len(s.roomy), size); ok && !s.work.exhausted(); ok = s.subsets.next() {
+			subset := s.subsets.pick(storage[:0], s.roomy)
+			imbalance := s.imbalanceWithExtra(&left, subset, remainder)
+			if ownsBest = ownsBest && s.subsets.overwritesPrevious() || imbalance < best; ownsBest {
+				best = min(best, imbalance)
+				s.extra = append(s.extra[:0], subset...)
+			}
+		}
+	}
+	return best
+}
+
+// imbalanceWithExtra deals the remainder round the subset, a unit at a time.
+func (s *cpuSpreader) imbalanceWithExtra(left *[MaxZones]int64, subset []int, remainder int) float64 {
+	s.work.spend(16 + len(s.zones) + remainder)
+	var total int64
+	for _, z := range subset {
+		total += left[z]
+	}
+	if total < int64(remainder) {
+		return math.Inf(1)
+	}
+	var after [MaxZones]int64
+	copy(after[:], left[:bits.Len64(uint64(s.withFree))])
+	for remainder > 0 {
+		before := remainder
+		for _, z := range subset {
+			if remainder > 0 && after[z] >= int64(s.unit) {
+				after[z] -= int64(s.unit)
+				remainder -= s.unit
+			}
+		}
+		if remainder == before {
+			s.neverEnds = true // the kubelet goes round for ever
+			return math.Inf(1)
+		}
+	}
+	return s.imbalance(&after)
+}
+
+// imbalance is the standard deviation of the zones' free CPUs, rounded as the kubelet rounds it.
+func (s *cpuSpreader) imbalance(free *[MaxZones]int64) float64 {
+	var squares float64
+	for z := range s.withFree.All() {
+		deviation := float64(free[z]) - s.mean
+		squares += deviation * deviation
+	}
+	return thousandths(math.Sqrt(squares / float64(s.withFree.Count())))
+}
+
+func thousandths(x float64) float64 { return math.Round(x*1000) / 1000 }
+
+// take packs the chosen amounts within each zone.
+func (s *cpuSpreader) take(p, inZone *cpuPicker) bool {
+	takeFrom := func(zone, n int) bool {
+		s.zoneCPUs = zeroed(s.zoneCPUs, len(p.free))
+		p.zones[zone].copyPart(s.zoneCPUs, p.free)
+		if s.zoneCPUs.count() < n {
+			return false
+		}
+		inZone.start(p.cpuLayout, p.work, s.zoneCPUs, n)
+		inZone.pack(false)
+		p.takeSet(inZone.taken)
+		return true
+	}
+	share := s.share(len(s.best))
+	for _, z := range s.best {
+		share = min(share, int(s.free[z])/s.unit*s.unit)
+	}
+	for _, z := range s.best {
+		takeFrom(z, share)
+	}
+	for remainder := s.need - share*len(s.best); remainder > 0; {
+		before := remainder
+		for _, z := range s.bestExtra {
+			if remainder > 0 && takeFrom(z, s.unit) {
+				remainder -= s.unit
+			}
+		}
+		if remainder == before || p.work.exhausted() {
+			return false // the kubelet goes round for ever
+		}
+	}
+	return p.need == 0
+}
+
+// combination steps through the ways to choose k of n things, in lexical order.
+type combination struct {
+	n       int
+	indexes []int
+	changed int // the first position that the last step changed
+}
+
+func (c *combination) start(n, k int) bool {
+	c.n, c.indexes, c.changed = n, c.indexes[:0], 0
+	for i := range k {
+		c.indexes = append(c.indexes, i)
+	}
+	return k <= n
+}
+
+func (c *combination) next() bool {
+	k := len(c.indexes)
+	for c.changed = k - 1; c.changed >= 0; c.changed-- {
+		if first := c.indexes[c.changed] + 1; first+k-c.changed <= c.n {
+			for i := c.changed; i < k; i++ {
+				c.indexes[i] = first + i - c.changed
+			}
+			return true
+		}
+	}
+	return false
+}
+
+func (c *combination) pick(dst, from []int) []int {
+	for _, i := range c.indexes {
+		dst = append(dst, from[i])
+	}
+	return dst
+}
+
+// overwritesPrevious reports whether, in the kubelet, this combination lands in
+// the array of the one before. The kubelet builds combinations with append and
+// keeps the best without copying it, so later ones overwrite its end until the
+// array is replaced, which happens at lengths 1, 2, 3, 5, 9 and so on.
+func (c *combination) overwritesPrevious() bool {
+	k := len(c.indexes)
+	return k > 3 && c.changed > 1<<(bits.Len(uint(k-1))-1)
+}

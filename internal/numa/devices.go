@@ -1,0 +1,163 @@
+package numa
+
+// checkDevices reports whether the device manager can serve the container. It
+// takes devices from outside the hint if it must, so only totals matter.
+func (a *admission) checkDevices(r *run, container int) Refusal {
+	for _, w := range a.asks.devices {
+		if w.healthy == 0 {
+			return refuse(RuleNoHealthyDevice, container).about(w.index)
+		}
+		if total(w.own(a.freeDevices(&r.State)))+total(w.own(r.reusableDevices)) < w.amount {
+			return refuse(RuleExhausted, container).about(w.index)
+		}
+	}
+	return Refusal{}
+}
+
+func total(counts []int64) int64 {
+	var sum int64
+	for _, count := range counts {
+		sum += count
+	}
+	return sum
+}
+
+// pickDevices gives a container its devices of one kind, and forks each run on
+// the ways to choose them. Which it gets is up to the device plugin or, failing
+// that, to the order of a Go map.
+func (a *admission) pickDevices(container int, w want) {
+	if w.amount == 0 {
+		return
+	}
+	runs := a.takeRuns()
+	limit := max(MaxOutcomes/max(len(runs), 1), 1)
+	for _, r := range runs {
+		p := &a.pick
+		p.start(w, w.own(r.reusableDevices), w.own(a.freeDevices(&r.State)), r.hint.zones)
+		ways := p.count(limit + 1)
+		a.work.spend(ways * len(w.poolZones))
+		a.verdict.Random = a.verdict.Random || ways > 1
+		sample := ways > limit && !a.pickMatters(container, w)
+		a.verdict.Partial = a.verdict.Partial || sample
+		for !sample && !p.isLast() && !a.work.exhausted() {
+			a.takeDevices(a.fork(r), container, w, false)
+			p.next()
+		}
+		a.runs = append(a.runs, r)
+		a.takeDevices(r, container, w, sample)
+	}
+}
+
+// pickMatters reports whether a later container's hint depends on which devices this one gets.
+func (a *admission) pickMatters(container int, w want) bool {
+	if a.settings.Policy == PolicyNone || a.settings.Scope == ScopePod {
+		return false
+	}
+	for _, c := range a.demand.Containers[container+1:] {
+		a.work.spend(1 + len(c.Requests))
+		for _, request := range c.Requests {
+			if request.Resource == w.index {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// takeDevices applies the current pick to a run. If it stands for all picks, the
+// container is placed in every zone that any of them touches.
+func (a *admission) takeDevices(r *run, container int, w want, standsForAll bool) {
+	p := &a.pick
+	free, reusable, held := w.own(a.freeDevices(&r.State)), w.own(r.reusableDevices), w.own(r.heldDevices)
+	for i, zones := range w.poolZones {
+		count := p.certain[i] + p.chosen[i]
+		fresh := max(count-reusable[i], 0)
+		free[i] -= fresh
+		held[i] += fresh
+		if a.demand.Containers[container].Kind == InitContainer {
+			reusable[i] += fresh
+		} else {
+			reusable[i] -= count - fresh
+		}
+		if count > 0 || standsForAll && p.offered[i] > 0 {
+			r.placeDevice(container, w, zones)
+		}
+	}
+}
+
+// devicePick steps through the ways to choose a container's devices, as counts by pool.
+type devicePick struct {
+	certain []int64 // taken in any case
+	offered []int64 // what the rest comes from
+	chosen  []int64 // the current choice among those
+	rest    int64
+}
+
+// start follows the device manager's order: what init containers had, then the
+// hinted zones, then anywhere. The first of these with a surplus is where it chooses.
+func (p *devicePick) start(w want, reusable, free []int64, hinted Mask) {
+	n := len(w.poolZones)
+	p.certain, p.offered, p.chosen = zeroed(p.certain, n), zeroed(p.offered, n), zeroed(p.chosen, n)
+	p.rest = w.amount
+	copy(p.offered, reusable)
+	for _, inHint := range [...]bool{true, false} {
+		if total(p.offered) >= p.rest {
+			break
+		}
+		for i, zones := range w.poolZones {
+			p.certain[i] += p.offered[i]
+			p.rest -= p.offered[i]
+			p.offered[i] = 0
+			if (zones&hinted != 0) == inHint {
+				p.offered[i] = free[i]
+			}
+		}
+	}
+	p.fill(n, p.rest)
+}
+
+// fill spreads a number of devices over the first pools, lowest first.
+func (p *devicePick) fill(pools int, count int64) {
+	for i := range pools {
+		p.chosen[i] = min(count, p.offered[i])
+		count -= p.chosen[i]
+	}
+}
+
+// movable finds the first pool that can take a device from those before it, and how many they have.
+func (p *devicePick) movable() (pool int, before int64) {
+	for i, chosen := range p.chosen {
+		if before > 0 && chosen < p.offered[i] {
+			return i, before
+		}
+		before += chosen
+	}
+	return -1, 0
+}
+
+func (p *devicePick) isLast() bool {
+	pool, _ := p.movable()
+	return pool < 0
+}
+
+func (p *devicePick) next() bool {
+	pool, before := p.movable()
+	if pool < 0 {
+		return false
+	}
+	p.chosen[pool]++
+	p.fill(pool, before-1)
+	return true
+}
+
+// count returns the number of ways, up to a limit, and goes back to the first.
+func (p *devicePick) count(limit int) int {
+	ways := 1
+	for ways < limit && p.next() {
+		ways++
+	}
+	if ways > 1 {
+		p.fill(len(p.chosen), p.rest)
+	}
+	return ways
+}

@@ -1,0 +1,126 @@
+package numa
+
+// allocateMemory is the static memory manager. It covers every container of a
+// Guaranteed pod, and puts all its types of memory on one mask.
+func (a *admission) allocateMemory(r *run, container int) Refusal {
+	if len(a.asks.memory) == 0 {
+		return Refusal{}
+	}
+	if a.asks.fractional {
+		return refuse(RuleFractionalMemory, container)
+	}
+	zones, ok := a.memoryZones(r)
+	if !ok || !a.mayGroup(&r.State, zones) {
+		return a.diagnoseMemory(r, container)
+	}
+	a.work.spend(len(a.asks.memory) * len(r.Temporary.memory))
+	for _, w := range a.asks.memory {
+		b := block{zones: zones, size: w.amount, typ: w.first}
+		a.drainMemory(&r.State, b, b.size-r.reuseMemory(b))
+		if a.demand.Containers[container].Kind == InitContainer {
+			r.Temporary.memory = append(r.Temporary.memory, b)
+		} else {
+			r.Holding.memory = append(r.Holding.memory, b)
+		}
+	}
+	r.Containers[container].Memory = zones
+	return Refusal{}
+}
+
+// memoryZones returns the hinted zones if they have the memory free. If not, or
+// if there is no hint, the memory manager turns to the best of its own hints
+// that has them, but never from a preferred hint to one that is not.
+func (a *admission) memoryZones(r *run) (Mask, bool) {
+	if r.hint.zones != 0 && a.hasFreeMemory(&r.State, r.hint.zones) {
+		return r.hint.zones, true
+	}
+	c := &a.memoryClaim
+	a.claimMemory(c, r)
+	zones := a.narrowestHint(c, r.hint.zones)
+	return zones, zones != 0 && (zones.Count() == c.width || !r.hint.preferred)
+}
+
+func (a *admission) hasFreeMemory(s *State, zones Mask) bool {
+	for _, w := range a.asks.memory {
+		if zones.sum(a.freeMemory(s, w.first)) < w.amount {
+			return false
+		}
+	}
+	return true
+}
+
+// mayGroup is the group rule as the allocation checks it. Unlike the hints it
+// lets any single zone through, which then drops out of the group it was in.
+func (m *Machine) mayGroup(s *State, zones Mask) bool {
+	if zones.Count() == 1 {
+		return true
+	}
+	for z := range zones.All() {
+		if m.assignments(s)[z] > 0 && Mask(m.cells(s)[z]) != zones {
+			return false
+		}
+	}
+	return true
+}
+
+func (a *admission) diagnoseMemory(r *run, container int) Refusal {
+	c := &a.memoryClaim
+	a.claimMemory(c, r)
+	rule := RuleNoMemory
+	mayWiden := a.settings.Policy == PolicyNone || a.settings.Policy == PolicyBestEffort || c.width > 1
+	if mayWiden && a.hasFreeMemory(&r.State, a.all) {
+		rule = RuleMemoryConflict
+	}
+	return a.blame(refuse(rule, container), c, nil)
+}
+
+// reusableMemory returns how much init containers have on exactly these zones.
+func (r *run) reusableMemory(zones Mask, typ int) int64 {
+	var total int64
+	for _, b := range r.Temporary.memory {
+		if b.zones == zones && b.typ == typ {
+			total += b.size
+		}
+	}
+	return total
+}
+
+// reuseMemory moves what it can from init containers' blocks into a new one, and
+// returns how much. An emptied block stays, and goes on counting as an assignment.
+func (r *run) reuseMemory(into block) int64 {
+	var reused int64
+	for i := range r.Temporary.memory {
+		if b := &r.Temporary.memory[i]; b.zones == into.zones && b.typ == into.typ {
+			moved := min(b.size, into.size-reused)
+			b.size -= moved
+			reused += moved
+		}
+	}
+	return reused
+}
+
+// drainMemory records a block and takes its new bytes from the lowest zones first.
+func (m *Machine) drainMemory(s *State, b block, size int64) {
+	free, cells, assignments := m.freeMemory(s, b.typ), m.cells(s), m.assignments(s)
+	for z := range b.zones.All() {
+		assignments[z]++
+		cells[z] = int64(b.zones)
+		taken := min(size, free[z])
+		free[z] -= taken
+		size -= taken
+	}
+}
+
+// refundMemory also starts from the lowest zone, wherever the bytes came from: a block does not record that.
+func (m *Machine) refundMemory(s *State, b block) {
+	free, cells, assignments := m.freeMemory(s, b.typ), m.cells(s), m.assignments(s)
+	size := b.size
+	for z := range b.zones.All() {
+		if assignments[z] = max(assignments[z]-1, 0); assignments[z] == 0 {
+			cells[z] = 1 << z
+		}
+		given := min(size, m.memory[b.typ].allocatable[z]-free[z])
+		free[z] += given
+		size -= given
+	}
+}

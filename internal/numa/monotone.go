@@ -1,0 +1,85 @@
+package numa
+
+import "slices"
+
+// More room can hurt a pod. It draws the first container to another zone, where
+// the second no longer fits, or to a memory group that the second cannot join.
+// The methods here pick out the pods to which that cannot happen. They answer
+// false when in doubt, and do not allocate. They take memory groups to be
+// intact, as they are unless a block has been forced into part of one.
+
+// Monotone reports whether a pod that is admitted in some state is still
+// admitted, and aligned no worse, after any Release.
+func (m *Machine) Monotone(d *Demand) bool {
+	if !m.Wants(d) {
+		return true
+	}
+	t := m.traitsOf(d)
+	switch m.spec.Settings.Policy {
+	case PolicyNone:
+		return false // packing starts in the fullest zone, and spills over from there
+	case PolicyBestEffort:
+		return t.containers == 1 && !t.limitZero && m.MonotoneVerdict(d)
+	default:
+		return m.MonotoneVerdict(d)
+	}
+}
+
+// MonotoneVerdict is Monotone for a pod whose alignment does not matter.
+func (m *Machine) MonotoneVerdict(d *Demand) bool {
+	if !m.Wants(d) {
+		return true
+	}
+	s, t := &m.spec.Settings, m.traitsOf(d)
+	single := s.Policy == PolicySingleNUMANode
+	switch {
+	case d.oversized || len(s.Unmodelled) > 0:
+		return false
+	case t.cpuContainers > 0 && s.DistributeAcrossNUMA && !single:
+		return false
+	case t.cpuContainers > 1 && s.FullPCPUsOnly:
+		return false
+	case s.Policy == PolicyNone || s.Policy == PolicyBestEffort:
+		return !t.memory
+	case s.Scope == ScopePod:
+		return !t.memoryOutsidePod && (single || !t.initMemory)
+	default:
+		return t.containers == 1
+	}
+}
+
+// traits sums up the part of a demand that a machine hands out.
+type traits struct {
+	containers, cpuContainers int // how many want anything, and CPUs
+	memory, initMemory        bool
+	memoryOutsidePod          bool // a type that pod scope overlooks
+	limitZero                 bool
+}
+
+func (m *Machine) traitsOf(d *Demand) traits {
+	var t traits
+	for _, c := range d.Containers {
+		wants := false
+		for _, r := range c.Requests {
+			resource := d.Resources[r.Resource]
+			if m.ResourceIndex(resource.Name) < 0 {
+				continue
+			}
+			wants = true
+			switch resource.Kind {
+			case KindCPU:
+				t.cpuContainers++
+			case KindMemory:
+				t.memory, t.initMemory = true, t.initMemory || c.Kind == InitContainer
+				inPod := slices.ContainsFunc(d.Pod, func(p Request) bool { return p.Resource == r.Resource })
+				t.memoryOutsidePod = t.memoryOutsidePod || !inPod
+			case KindDevice:
+				t.limitZero = t.limitZero || r.Amount == 0
+			}
+		}
+		if wants {
+			t.containers++
+		}
+	}
+	return t
+}

@@ -1,0 +1,302 @@
+package numa
+
+import (
+	"cmp"
+	"math"
+	"slices"
+)
+
+// search finds the mask that the kubelet would rank first, without listing the
+// others. It builds masks of one width in ascending order, and leaves a branch
+// as soon as no way to complete it can hold the request or beat the best so far.
+type search struct {
+	work      *budget
+	distances *distances
+
+	// The ranking.
+	closest bool // at equal width, by distance before number
+	target  int  // the best width, or 0 if only one is searched
+	// collect keeps every mask in found rather than the best in best.
+	collect bool
+
+	best         Mask
+	bestDistance int64
+	found        []Mask
+
+	// What a mask must do: hold every supply when joined by outside or, if
+	// divide is set, be the intersection of one hint from each.
+	supplies []*supply
+	within   Mask
+	outside  Mask
+	divide   bool
+	width    int
+	cost     int // in steps, of looking at one mask
+
+	richest []uint8 // for each row of each supply, the zones by falling amount
+	hardest []uint8 // the zones, by how hard they are to leave out
+	kept    []Mask  // for each supply, the hint that it is down to
+}
+
+func (s *search) start(closest bool) {
+	s.closest, s.target, s.collect = closest, 0, false
+	s.best, s.found, s.supplies = 0, s.found[:0], s.supplies[:0]
+}
+
+// consider ranks a mask that does what is asked against the best so far.
+func (s *search) consider(zones Mask) {
+	if s.collect {
+		s.found = append(s.found, zones)
+		if len(s.found) > maxRuns {
+			s.work.spend(MaxSteps + 1)
+		}
+		return
+	}
+	var distance int64
+	if s.closest {
+		distance = s.distances.total(zones)
+	}
+	order := cmp.Or(s.rank(zones.Count())-s.rank(s.best.Count()), cmp.Compare(distance, s.bestDistance), cmp.Compare(zones, s.best))
+	if s.best == 0 || order < 0 {
+		s.best, s.bestDistance = zones, distance
+	}
+}
+
+// rank orders widths: the target, then the narrower ones downwards, then the wider ones upwards.
+func (s *search) rank(width int) int {
+	if width <= s.target {
+		return s.target - width
+	}
+	return width
+}
+
+// narrowest returns the lowest of the narrowest masks that hold one supply and
+// have the given zones, or 0. No mask narrower than atLeast is tried.
+func (s *search) narrowest(one *supply, including Mask, atLeast int) Mask {
+	if atLeast <= 1 && including == 0 {
+		// Most requests fit one zone.
+		for rest := one.zones; rest != 0; rest &= rest - 1 {
+			if one.heldBy(rest.lowest()) {
+				return rest.lowest()
+			}
+		}
+		atLeast = 2
+	}
+	if !one.zones.contains(including) || !one.heldBy(one.zones) {
+		return 0
+	}
+	s.start(false)
+	s.supplies = append(s.supplies, one)
+	s.prepare(one.zones, 0, false)
+	for width := max(atLeast, 1); width <= one.zones.Count() && s.best == 0; width++ {
+		s.ofWidth(including, width)
+	}
+	return s.best
+}
+
+// common considers the masks of one width that hold all the supplies.
+func (s *search) common(within, including Mask, width int) {
+	if within.Count() >= width {
+		s.prepare(within, 0, false)
+		s.ofWidth(including, width)
+	}
+}
+
+// intersections considers what is left of within after intersecting it with one hint from each supply.
+func (s *search) intersections(within Mask) {
+	if within == 0 {
+		return
+	}
+	// Every supply may offer all its zones, so within itself is a result. So is
+	// anything between it and a smaller result: widths have no gaps.
+	s.consider(within)
+	if within.Count() <= s.target || len(s.supplies) == 0 {
+		return
+	}
+	s.prepare(within, ^within, len(s.supplies) > 1)
+	for width := s.target; width < within.Count() && s.rank(width) <= s.rank(s.best.Count()); width++ {
+		s.ofWidth(0, width)
+	}
+}
+
+func (s *search) prepare(within, outside Mask, divide bool) {
+	s.within, s.outside, s.divide = within, outside, divide
+	s.richest, s.cost = s.richest[:0], 8
+	for _, one := range s.supplies {
+		s.cost += len(one.rows)*one.zones.Count() + len(one.pools)
+	}
+	if divide {
+		s.sortByHardness()
+	}
+}
+
+func (s *search) ofWidth(chosen Mask, width int) {
+	if !s.divide {
+		for _, one := range s.supplies {
+			chosen |= one.pinned &^ s.outside
+		}
+	}
+	if s.within.contains(chosen) && chosen.Count() <= width {
+		s.width = width
+		s.extend(chosen, s.within&^chosen, width-chosen.Count())
+	}
+}
+
+// extend completes a mask with more of the open zones, and reports whether the
+// search is over. Choosing the highest of them first, and that as low as can
+// be, visits masks in ascending order.
+func (s *search) extend(chosen, open Mask, more int) (done bool) {
+	if s.work.spend(s.cost); s.work.exhausted() {
+		return true
+	}
+	if s.cannotBeCloser(chosen, more) {
+		return false
+	}
+	if more == 0 {
+		if !s.accepts(chosen) {
+			return false
+		}
+		s.consider(chosen)
+		return !s.closest && !s.collect
+	}
+	if s.width > 1 && !s.mayAccept(chosen, open, more) {
+		return false
+	}
+	var below Mask
+	for rest := open; rest != 0; rest &= rest - 1 {
+		if below.Count() >= more-1 && s.extend(chosen|rest.lowest(), below, more-1) {
+			return true
+		}
+		below |= rest.lowest()
+	}
+	return false
+}
+
+// cannotBeCloser reports whether every completion of chosen loses to the best on distance or on the tie-break.
+func (s *search) cannotBeCloser(chosen Mask, more int) bool {
+	if !s.closest || s.best.Count() != s.width {
+		return false
+	}
+	s.work.spend(chosen.Count() * chosen.Count())
+	least := s.distances.atLeast(chosen, more)
+	return least > s.bestDistance || least == s.bestDistance && chosen >= s.best
+}
+
+func (s *search) accepts(zones Mask) bool {
+	if s.divide {
+		return s.isIntersection(zones)
+	}
+	return s.heldByAll(zones | s.outside)
+}
+
+func (s *search) heldByAll(zones Mask) bool {
+	for _, one := range s.supplies {
+		if !one.heldBy(zones) {
+			return false
+		}
+	}
+	return true
+}
+
+// mayAccept is false only if no choice of more open zones completes the mask.
+func (s *search) mayAccept(chosen, open Mask, more int) bool {
+	if s.divide {
+		return s.isIntersection(chosen | open)
+	}
+	if len(s.richest) == 0 {
+		s.sortByAmount()
+	}
+	richest, n := s.richest, s.within.Count()
+	for _, one := range s.supplies {
+		for _, r := range one.rows {
+			missing := r.amount - ((chosen | s.outside) & one.zones).sum(r.perZone)
+			for i, left := 0, more; i < n && left > 0 && missing > 0; i++ {
+				if z := int(richest[i]); open.Has(z) {
+					missing -= r.perZone[z]
+					left--
+				}
+			}
+			if missing > 0 {
+				return false
+			}
+			richest = richest[n:]
+		}
+	}
+	return true
+}
+
+func (s *search) sortByAmount() {
+	for _, one := range s.supplies {
+		for _, r := range one.rows {
+			start := len(s.richest)
+			s.richest = appendZones(s.richest, s.within)
+			slices.SortFunc(s.richest[start:], func(a, b uint8) int { return cmp.Compare(r.perZone[b], r.perZone[a]) })
+		}
+	}
+}
+
+func appendZones(list []uint8, zones Mask) []uint8 {
+	for z := range zones.All() {
+		list = append(list, uint8(z))
+	}
+	return list
+}
+
+// isIntersection reports whether each supply has a hint such that just these
+// zones are in all of them: whether every other zone can be left out by one.
+func (s *search) isIntersection(zones Mask) bool {
+	s.kept = s.kept[:0]
+	for _, one := range s.supplies {
+		if one.heldBy(zones | s.outside) {
+			return true
+		}
+		s.kept = append(s.kept, one.zones)
+	}
+	return s.leaveOut(s.hardest, zones)
+}
+
+func (s *search) leaveOut(todo []uint8, except Mask) bool {
+	for len(todo) > 0 && except.Has(int(todo[0])) {
+		todo = todo[1:]
+	}
+	if len(todo) == 0 {
+		return true
+	}
+	if s.work.spend(s.cost); s.work.exhausted() {
+		return false
+	}
+	zone := Mask(1) << todo[0]
+	for i, one := range s.supplies {
+		if !one.heldBy(s.kept[i] &^ zone) {
+			continue
+		}
+		s.kept[i] &^= zone
+		if s.leaveOut(todo[1:], except) {
+			return true
+		}
+		s.kept[i] |= zone
+	}
+	return false
+}
+
+// sortByHardness puts first the zones that use up most of any supply's surplus
+// when left out, so that a hopeless attempt fails early. Only speed depends on it.
+func (s *search) sortByHardness() {
+	var hardness [MaxZones]float64
+	for z := range s.within.All() {
+		hardness[z] = math.Inf(1)
+	}
+	for _, one := range s.supplies {
+		var share [MaxZones]float64
+		for _, r := range one.rows {
+			surplus := float64(one.zones.sum(r.perZone)-r.amount) + 0.5
+			for z := range s.within.All() {
+				share[z] = max(share[z], float64(r.perZone[z])/surplus)
+			}
+		}
+		for z := range (s.within &^ one.pinned).All() {
+			hardness[z] = min(hardness[z], share[z])
+		}
+	}
+	s.hardest = appendZones(s.hardest[:0], s.within)
+	slices.SortFunc(s.hardest, func(a, b uint8) int { return cmp.Compare(hardness[b], hardness[a]) })
+}

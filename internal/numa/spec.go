@@ -1,0 +1,120 @@
+package numa
+
+import "k8s.io/utils/cpuset"
+
+// This file holds the plain forms, which are made for encoding, tests and
+// display. The model runs on their compiled forms: Machine, State and Holding.
+
+// Policy is a topology manager policy, in the kubelet's spelling.
+type Policy string
+
+// The topology manager's policies.
+const (
+	PolicyNone           Policy = "none"
+	PolicyBestEffort     Policy = "best-effort"
+	PolicyRestricted     Policy = "restricted"
+	PolicySingleNUMANode Policy = "single-numa-node"
+)
+
+// Scope is the unit that the topology manager aligns, in the kubelet's spelling.
+type Scope string
+
+// The topology manager's scopes.
+const (
+	ScopeContainer Scope = "container"
+	ScopePod       Scope = "pod"
+)
+
+// Settings are the parts of the kubelet's configuration that decide admission.
+type Settings struct {
+	Policy Policy // empty means PolicyNone
+	Scope  Scope  // empty means ScopeContainer
+
+	PreferClosest        bool // prefer-closest-numa-nodes
+	StaticCPU            bool // cpuManagerPolicy: static
+	StaticMemory         bool // memoryManagerPolicy: Static
+	FullPCPUsOnly        bool // full-pcpus-only
+	DistributeAcrossNUMA bool // distribute-cpus-across-numa
+	AlignByUncoreCache   bool // prefer-align-cpus-by-uncorecache
+
+	// Unmodelled names the options and feature gates that are on and that the
+	// model does not follow, as the kubelet spells them. Verdicts are then cautious.
+	Unmodelled []string
+}
+
+// Spec describes a machine.
+type Spec struct {
+	Settings Settings
+	Zones    []Zone // by ascending ID
+	CPUs     []CPU  // nil if only the counts in Zones are known
+	Devices  []DevicePool
+}
+
+// Zone is one NUMA node.
+type Zone struct {
+	ID        int
+	Distances []int // by zone index, or nil
+	// CPUCapacity includes reserved CPUs and CPUAllocatable does not. Both are
+	// derived when Spec.CPUs is set.
+	CPUCapacity, CPUAllocatable int
+	// Memory is the allocatable bytes of "memory" and of each "hugepages-*".
+	// A type that no zone lists is not aligned.
+	Memory map[string]int64
+}
+
+// CPU is one hardware thread, as the kubelet's CPU manager discovers it.
+type CPU struct {
+	ID       int
+	Core     int // unique on the machine: the lowest ID among the core's threads
+	Socket   int
+	Zone     int // index in Spec.Zones
+	Uncore   int
+	Reserved bool
+}
+
+// DevicePool is the devices of one resource that sit on the same set of zones.
+type DevicePool struct {
+	Resource string
+	Zones    Mask // 0 for devices with no topology
+	Capacity int  // unhealthy devices included
+	Healthy  int
+}
+
+// DeviceCount is a number of devices from the pool with this resource and mask.
+type DeviceCount struct {
+	Resource string
+	Zones    Mask
+	Count    int
+}
+
+// MemoryBlock is one of the memory manager's blocks. Even when empty it counts
+// as one assignment in each of its zones.
+type MemoryBlock struct {
+	Resource string
+	Zones    Mask
+	Size     int64
+}
+
+// Allocation is what a pod holds.
+type Allocation struct {
+	CPUs    cpuset.CPUSet // on a counts-only machine the IDs are made up
+	Memory  []MemoryBlock
+	Devices []DeviceCount // only those that return to the free pool
+}
+
+// ZoneFree is the state of one zone.
+type ZoneFree struct {
+	CPUs   int // read only on a counts-only machine
+	Memory map[string]int64
+	// Cells is the zone's memory group; 0 means the zone alone. Assignments is
+	// the number of blocks that keep the group alive.
+	Cells       Mask
+	Assignments int
+}
+
+// Free is what is left on a machine.
+type Free struct {
+	CPUs    cpuset.CPUSet // unused on a counts-only machine
+	Zones   []ZoneFree    // by zone index
+	Devices []DeviceCount // healthy and unallocated; a pool left out has none
+}
