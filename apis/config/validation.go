@@ -1,0 +1,52 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// maxResyncPeriodSeconds is a year, far from where a time.Duration overflows.
+const maxResyncPeriodSeconds = 365 * 24 * 60 * 60
+
+// Validate reports every wrong value under path, judging unset fields by their
+// defaults.
+func (a *NodeResourceTopologyMatchArgs) Validate(path *field.Path) field.ErrorList {
+	a = a.DeepCopy()
+	a.Default()
+
+	cache := path.Child("cache")
+	errs := slices.Concat(
+		oneOf(path.Child("scoringStrategy", "type"), a.ScoringStrategy.Type,
+			LeastAllocated, MostAllocated, BalancedAllocation, LeastNUMANodes, LeastFragmentation),
+		oneOf(cache.Child("foreignPodsDetect"), a.Cache.ForeignPodsDetect,
+			ForeignPodsDetectNone, ForeignPodsDetectAll, ForeignPodsDetectOnlyExclusiveResources),
+		oneOf(cache.Child("resyncMethod"), a.Cache.ResyncMethod,
+			ResyncMethodAutodetect, ResyncMethodAll, ResyncMethodOnlyExclusiveResources),
+		oneOf(cache.Child("informerMode"), a.Cache.InformerMode, InformerModeShared, InformerModeDedicated),
+		oneOf(cache.Child("resyncScope"), a.Cache.ResyncScope, ResyncScopeAll, ResyncScopeOnlyResources),
+		oneOf(path.Child("preemptionMode"), a.PreemptionMode, PreemptionEnabled, PreemptionDisabled),
+		oneOf(path.Child("nodesWithoutTopology"), a.NodesWithoutTopology,
+			NodesWithoutTopologyWaitIfNew, NodesWithoutTopologyAllow, NodesWithoutTopologyRefuse),
+		oneOf(path.Child("mode"), a.Mode, ModeEnforce, ModeObserve),
+	)
+	if period := *a.CacheResyncPeriodSeconds; period < 0 || period > maxResyncPeriodSeconds {
+		errs = append(errs, field.Invalid(path.Child("cacheResyncPeriodSeconds"), period,
+			fmt.Sprintf("must be 0 (no cache) or a period from 1 to %d", maxResyncPeriodSeconds)))
+	}
+	for i, resource := range a.ScoringStrategy.Resources {
+		if resource.Name == "" {
+			errs = append(errs, field.Required(path.Child("scoringStrategy", "resources").Index(i).Child("name"),
+				"a resource such as cpu, memory or example.com/gpu"))
+		}
+	}
+	return errs
+}
+
+func oneOf[T ~string](path *field.Path, value T, allowed ...T) field.ErrorList {
+	if slices.Contains(allowed, value) {
+		return nil
+	}
+	return field.ErrorList{field.NotSupported(path, string(value), allowed)}
+}

@@ -1,0 +1,25 @@
+# numafit as a secondary scheduler. Pods choose it with
+# `schedulerName: topo-aware-scheduler`. See docs/configuration.md.
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+leaderElection:
+  leaderElect: true
+  # Under the default name it would compete with the cluster's own scheduler.
+  resourceName: numafit-scheduler
+  resourceNamespace: kube-system
+profiles:
+  - schedulerName: topo-aware-scheduler
+    plugins:
+      multiPoint:
+        enabled:
+          - name: NodeResourceTopologyMatch
+    pluginConfig:
+      - name: NodeResourceTopologyMatch
+        args:
+          scoringStrategy:
+            type: LeastFragmentation
+      # The built-in default constraints keep the framework from scheduling
+      # like pods in batches. A pod's own constraints still apply.
+      - name: PodTopologySpread
+        args:
+          defaultingType: List
