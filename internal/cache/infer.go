@@ -1,0 +1,175 @@
+package cache
+
+import (
+	"slices"
+	"time"
+
+	"github.com/k8stopologyawareschedwg/podfingerprint"
+)
+
+const (
+	// wellAfter is how long after a pod's admission or end another publisher's
+	// write is taken to show it, when nothing better says so.
+	wellAfter = 5 * time.Second
+	// maxOpen is the number of pods up to which every subset is tried.
+	maxOpen = 6
+)
+
+// infer works out whom another publisher's snapshot covers, and tells whether
+// it learnt anything. The evidence, best first, is the pod fingerprint, the
+// node's totals, and the time of the write.
+func (c *Cache) infer(n *node) bool {
+	// Pods that were running long before we looked leave few sets to try.
+	changed := n.inferByTime(func(r *record) bool { return r.missed })
+
+	var open []*record
+	for _, r := range n.pods {
+		if r.coverage == doubtful || r.coverage == fading {
+			open = append(open, r)
+		}
+	}
+	if len(open) == 0 {
+		return changed
+	}
+	before := make([]coverage, len(open))
+	for i, r := range open {
+		before[i] = r.coverage
+	}
+	switch {
+	case n.inferByFingerprint(open, c.exclusiveOnly(n)):
+	case n.inferByTotals(open):
+		n.inferByTime(func(r *record) bool { return !n.counted(r) })
+	default:
+		n.inferByTime(func(*record) bool { return true })
+	}
+	return changed || !slices.EqualFunc(open, before, func(r *record, c coverage) bool { return r.coverage == c })
+}
+
+func (c *Cache) exclusiveOnly(n *node) bool {
+	if c.options.FingerprintMethod == Autodetect {
+		return n.snapshot.FingerprintMethod == podfingerprint.MethodWithExclusiveResources
+	}
+	return c.options.FingerprintMethod == ExclusivePods
+}
+
+// inferByFingerprint looks for the sets of pods that give the fingerprint.
+func (n *node) inferByFingerprint(open []*record, exclusiveOnly bool) bool {
+	if n.snapshot.Fingerprint == "" {
+		return false
+	}
+	omitted := func(r *record) bool { return exclusiveOnly && !n.counted(r) }
+	sure := slices.DeleteFunc(n.shown(), omitted)
+	open = slices.DeleteFunc(slices.Clone(open), omitted)
+
+	fingerprint := podfingerprint.NewFingerprint(len(n.pods))
+	in, out, found := match(open, func(set []*record) bool {
+		fingerprint.Reset(len(n.pods))
+		for _, r := range slices.Concat(sure, set) {
+			_ = fingerprint.Add(r.namespace, r.name) // It cannot fail.
+		}
+		return fingerprint.Sign() == n.snapshot.Fingerprint
+	})
+	if !found {
+		return false
+	}
+	exclude(out)
+	// The kubelet lists a pod before it admits it, so the counts must agree.
+	agree := !slices.ContainsFunc(n.surplus(slices.Concat(sure, in)), func(amount int64) bool { return amount < 0 })
+	for _, r := range in {
+		if r.coverage == doubtful && (agree || !n.counted(r)) {
+			r.coverage = shown
+		}
+	}
+	n.inferByTime(func(r *record) bool { return omitted(r) || !r.hasEnded() || !slices.Contains(in, r) })
+	return true
+}
+
+// inferByTotals looks for the sets of pods that add up to exactly what is in use.
+func (n *node) inferByTotals(open []*record) bool {
+	open = slices.DeleteFunc(slices.Clone(open), func(r *record) bool { return !n.counted(r) })
+	sure := n.shown()
+	in, out, found := match(open, func(set []*record) bool {
+		return !slices.ContainsFunc(n.surplus(slices.Concat(sure, set)), func(amount int64) bool { return amount != 0 })
+	})
+	if !found {
+		return false
+	}
+	exclude(out)
+	// Sums can agree by chance, so the pod must have been there to be counted.
+	for _, r := range in {
+		present := r.from < n.arrived
+		if r.missed {
+			present = !n.written.Before(r.since)
+		}
+		if r.coverage == doubtful && r.isAdmitted() && present {
+			r.coverage = shown
+		}
+	}
+	n.inferByTime(func(r *record) bool { return !slices.Contains(in, r) || !r.hasEnded() })
+	return true
+}
+
+// inferByTime trusts a write made well after a pod's admission or end to show it.
+func (n *node) inferByTime(eligible func(*record) bool) (changed bool) {
+	for _, r := range n.pods {
+		if r.coverage != doubtful && r.coverage != fading || !n.written.After(r.since.Add(wellAfter)) || !eligible(r) {
+			continue
+		}
+		if r.hasEnded() {
+			r.coverage, changed = released, true
+		} else if r.isAdmitted() && r.coverage == doubtful {
+			r.coverage, changed = shown, true
+		}
+	}
+	return changed
+}
+
+// exclude records that the snapshot does not count the pods.
+func exclude(pods []*record) {
+	for _, r := range pods {
+		if r.coverage == fading {
+			r.coverage = released
+		} else {
+			r.coverage = hidden
+		}
+	}
+}
+
+// match tries the plausible subsets of open. It returns the pods that are in
+// every subset that fits, and those that are in none.
+func match(open []*record, fits func([]*record) bool) (in, out []*record, found bool) {
+	in, out = slices.Clone(open), slices.Clone(open)
+	for set := range plausible(open) {
+		if fits(set) {
+			found = true
+			in = slices.DeleteFunc(in, func(r *record) bool { return !slices.Contains(set, r) })
+			out = slices.DeleteFunc(out, func(r *record) bool { return slices.Contains(set, r) })
+		}
+	}
+	return in, out, found
+}
+
+// plausible yields every subset of a few pods. Of more, it yields the live pods
+// up to each point in their order of arrival.
+func plausible(open []*record) func(func([]*record) bool) {
+	return func(yield func([]*record) bool) {
+		if len(open) > maxOpen {
+			live := slices.DeleteFunc(slices.Clone(open), (*record).hasEnded)
+			for i := 0; i <= len(live) && yield(live[:i]); {
+				i++
+			}
+			return
+		}
+		for bits := range 1 << len(open) {
+			var set []*record
+			for i, r := range open {
+				if bits>>i&1 == 1 {
+					set = append(set, r)
+				}
+			}
+			if !yield(set) {
+				return
+			}
+		}
+	}
+}
