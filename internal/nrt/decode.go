@@ -1,0 +1,191 @@
+package nrt
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
+	"k8s.io/utils/cpuset"
+
+	"github.com/numafit/numafit/internal/numa"
+)
+
+// Decoder turns objects into snapshots, and gives like nodes one Machine. The
+// zero value is ready, and safe for concurrent use.
+type Decoder struct {
+	machines machineCache
+}
+
+// Decode reads an object of any publisher. It fails only if the standard part
+// is malformed. If the numafit.io/ attributes are newer than this release,
+// unreadable or stale, it uses the counts and says why in Snapshot.Warning.
+func (d *Decoder) Decode(obj *v1alpha2.NodeResourceTopology) (*Snapshot, error) {
+	zs, err := readZones(obj.Zones)
+	if err != nil {
+		return nil, err
+	}
+
+	s := &Snapshot{}
+	if version, ours := attribute(obj.Attributes, attrFormat); ours {
+		if err := d.decodeOurs(s, obj, zs, version); err != nil {
+			*s = Snapshot{Warning: err.Error()}
+		}
+	}
+	if s.Machine == nil {
+		if err := d.decodeCounts(s, obj, zs); err != nil {
+			return nil, err
+		}
+	}
+	s.Fingerprint, s.FingerprintMethod = fingerprint(obj)
+	s.Written = written(obj)
+	return s, nil
+}
+
+func (d *Decoder) decodeCounts(s *Snapshot, obj *v1alpha2.NodeResourceTopology, zs zones) error {
+	spec, free, err := zs.describeCounts(standardSettings(obj))
+	if err != nil {
+		return err
+	}
+	if s.Machine, err = d.machines.get(spec, nil); err != nil {
+		return err
+	}
+	s.State, err = s.Machine.NewState(free)
+	return err
+}
+
+func (d *Decoder) decodeOurs(s *Snapshot, obj *v1alpha2.NodeResourceTopology, zs zones, version string) error {
+	if version != strconv.Itoa(formatVersion) {
+		return fmt.Errorf("%s is %s, and this release reads %d", attrFormat, quote(version), formatVersion)
+	}
+	layouts, err := zs.layouts()
+	if err != nil {
+		return err
+	}
+	spec, free, err := zs.describeOurs(obj)
+	if err != nil {
+		return err
+	}
+
+	if !spec.Settings.StaticCPU || !layouts.known() {
+		layouts = nil
+	} else if err := zs.readFreeCPUs(&free); err != nil {
+		return err
+	}
+	if s.Machine, err = d.machines.get(spec, layouts); err != nil {
+		return err
+	}
+	if s.State, err = s.Machine.NewState(free); err != nil {
+		return err
+	}
+
+	var pods string
+	if pods, s.Exact = attribute(obj.Attributes, attrPods); s.Exact {
+		if s.Pods, err = zs.parsePods(pods, s.Machine); err != nil {
+			return fmt.Errorf("%s: %w", attrPods, err)
+		}
+	}
+	return nil
+}
+
+// describeOurs adds the settings, device pools and memory groups to the counts.
+func (zs zones) describeOurs(obj *v1alpha2.NodeResourceTopology) (numa.Spec, numa.Free, error) {
+	k := standardSettings(obj)
+	if err := k.readManagers(obj.Attributes); err != nil {
+		return numa.Spec{}, numa.Free{}, err
+	}
+	spec, free, err := zs.describe(k.Settings())
+	if err != nil {
+		return spec, free, err
+	}
+
+	devices, _ := attribute(obj.Attributes, attrDevices)
+	pools, err := zs.parsePools(devices)
+	if err == nil {
+		err = zs.checkPools(pools)
+	}
+	if err != nil {
+		return spec, free, fmt.Errorf("%s: %w", attrDevices, err)
+	}
+	for _, p := range pools {
+		spec.Devices = append(spec.Devices, p.DevicePool)
+		free.Devices = append(free.Devices, numa.DeviceCount{Resource: p.Resource, Zones: p.Zones, Count: p.free})
+	}
+
+	for i, z := range zs {
+		if group, found := attribute(z.raw.Attributes, attrMemoryGroup); found && spec.Settings.StaticMemory {
+			if err := zs.parseMemoryGroup(group, &free.Zones[i]); err != nil {
+				return spec, free, z.attributeError(attrMemoryGroup, err)
+			}
+		}
+	}
+	return spec, free, nil
+}
+
+func (zs zones) parseMemoryGroup(record string, free *numa.ZoneFree) (err error) {
+	free.Cells, free.Assignments = 0, -1
+	for key, value := range fields(record) {
+		switch key {
+		case "zones":
+			free.Cells, err = zs.parseMask(value)
+		case "assignments":
+			free.Assignments, err = parseCount(value)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if free.Cells == 0 || free.Assignments < 0 {
+		return errors.New("a group needs zones and assignments")
+	}
+	return nil
+}
+
+// readFreeCPUs replaces the counts of free CPUs with their IDs.
+func (zs zones) readFreeCPUs(free *numa.Free) (err error) {
+	ids := make([]int, 0, 256)
+	for i, z := range zs {
+		before := len(ids)
+		list, _ := attribute(z.raw.Attributes, attrFreeCPUs)
+		if ids, err = appendIDs(ids, list); err != nil {
+			return z.attributeError(attrFreeCPUs, err)
+		}
+		if n := len(ids) - before; n != free.Zones[i].CPUs {
+			return z.attributeError(attrFreeCPUs, fmt.Errorf("lists %d CPUs, but %d are available", n, free.Zones[i].CPUs))
+		}
+		free.Zones[i].CPUs = 0
+	}
+	if free.CPUs = cpuset.New(ids...); free.CPUs.Size() != len(ids) {
+		return fmt.Errorf("%s lists a CPU twice", attrFreeCPUs)
+	}
+	return nil
+}
+
+func (z *zone) attributeError(name string, err error) error {
+	return fmt.Errorf("zone %s: %s: %w", zoneName(z.id), name, err)
+}
+
+func fingerprint(obj *v1alpha2.NodeResourceTopology) (value, method string) {
+	if value, _ = attribute(obj.Attributes, attrFingerprint); value != "" {
+		method, _ = attribute(obj.Attributes, attrFingerprintMethod)
+	} else if value = obj.Annotations[annotationFingerprint]; value != "" {
+		method = FingerprintAll // The annotation is older than the other method.
+	}
+	return strings.Clone(value), strings.Clone(method)
+}
+
+// written ignores managers that do not own the zones: a new label says nothing
+// about how fresh the counts are.
+func written(obj *v1alpha2.NodeResourceTopology) time.Time {
+	var latest time.Time
+	for _, entry := range obj.ManagedFields {
+		ownsZones := entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:zones"`))
+		if ownsZones && entry.Time != nil && entry.Time.After(latest) {
+			latest = entry.Time.Time
+		}
+	}
+	return latest
+}

@@ -1,0 +1,89 @@
+package nrt
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+	"unicode"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/numafit/numafit/internal/numa"
+)
+
+// FuzzDecode changes whole objects, which mostly reaches the standard part.
+func FuzzDecode(f *testing.F) {
+	for _, obj := range []*object{
+		golden(f),
+		foreign("restricted", zoneOf("node-64", "cpu 8 7 3", gpu+" 2 2 1"), zoneOf("node-0", "cpu 8 8 8", "memory 9Gi 8Gi 1Gi")),
+	} {
+		f.Add(must(json.Marshal(obj)))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		obj := &object{}
+		if json.Unmarshal(data, obj) != nil {
+			t.Skip()
+		}
+		exercise(t, obj)
+	})
+}
+
+// FuzzAttribute changes one attribute of a sound object.
+func FuzzAttribute(f *testing.F) {
+	values := func(obj *object) (all []*string) {
+		for i := range obj.Attributes {
+			all = append(all, &obj.Attributes[i].Value)
+		}
+		for _, z := range obj.Zones {
+			for i := range z.Attributes {
+				all = append(all, &z.Attributes[i].Value)
+			}
+		}
+		return all
+	}
+	sound := golden(f)
+	for i, value := range values(sound) {
+		f.Add(uint(i), *value)
+	}
+	f.Fuzz(func(t *testing.T, i uint, value string) {
+		obj := sound.DeepCopy()
+		all := values(obj)
+		*all[i%uint(len(all))] = value
+		if !exercise(t, obj) {
+			t.Error("a bad attribute was an error, where the counts would do")
+		}
+	})
+}
+
+// exercise decodes obj and, if it is accepted, uses it as the scheduler would.
+func exercise(t *testing.T, obj *object) (accepted bool) {
+	checkPrintable := func(message string) {
+		if strings.ContainsFunc(message, unicode.IsControl) {
+			t.Errorf("the message %q has a control code", message)
+		}
+	}
+	s, err := new(Decoder).Decode(obj)
+	if err != nil {
+		checkPrintable(err.Error())
+		return false
+	}
+	checkPrintable(s.Warning + strings.Join(s.Machine.Spec().Settings.Unmodelled, ""))
+
+	emptied := s.State.Clone()
+	for i := range s.Pods {
+		s.Machine.Release(&emptied, &s.Pods[i].Temporary)
+		s.Machine.Release(&emptied, &s.Pods[i].Holding)
+	}
+	withInit := guaranteed("cpu=4", nic+"=1")
+	withInit.Spec.InitContainers = guaranteed("cpu=2", "memory=2Gi").Spec.Containers
+	var v numa.Verdict
+	for _, pod := range []*v1.Pod{guaranteed("cpu=2"), guaranteed("cpu=10", "memory=9Gi", hugepages+"=2Mi", gpu+"=3"), withInit} {
+		for _, state := range []*numa.State{&s.State, &emptied} {
+			s.Machine.Admit(state, numa.Compile(pod), &v)
+			if v.Refusal.Rule == 0 && len(v.Outcomes) == 0 {
+				t.Error("a verdict has neither a refusal nor an outcome")
+			}
+		}
+	}
+	return true
+}

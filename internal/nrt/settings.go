@@ -1,0 +1,242 @@
+package nrt
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
+
+	"github.com/numafit/numafit/internal/numa"
+)
+
+const (
+	cpuPolicyNone      = "none"
+	cpuPolicyStatic    = "static"
+	memoryPolicyNone   = "None"
+	memoryPolicyStatic = "Static"
+
+	optionMaxZones = "max-allowable-numa-nodes"
+
+	// maxUnmodelled bounds the list that goes into logs and messages.
+	maxUnmodelled = 16
+)
+
+// Settings returns what the model makes of the configuration. Whatever could
+// change a verdict and is not modelled is named in Unmodelled.
+func (k *Kubelet) Settings() numa.Settings {
+	var s settings
+	s.readTopologyManager(k)
+	s.readCPUManager(k)
+	s.readMemoryManager(k)
+	s.readGates(k.FeatureGates)
+	slices.Sort(s.Unmodelled)
+	s.Unmodelled = s.Unmodelled[:min(len(s.Unmodelled), maxUnmodelled)]
+	return s.Settings
+}
+
+type settings struct{ numa.Settings }
+
+func (s *settings) readTopologyManager(k *Kubelet) {
+	s.Policy, s.Scope = numa.PolicyNone, numa.ScopeContainer
+	switch policy := numa.Policy(k.TopologyPolicy); policy {
+	case "", numa.PolicyNone:
+		return // The kubelet ignores the scope and the options.
+	case numa.PolicyBestEffort, numa.PolicyRestricted, numa.PolicySingleNUMANode:
+		s.Policy = numa.Policy(strings.Clone(k.TopologyPolicy))
+	default:
+		s.Policy = numa.PolicySingleNUMANode
+		s.unmodelled(attrPolicy, k.TopologyPolicy)
+	}
+	switch numa.Scope(k.TopologyScope) {
+	case "", numa.ScopeContainer:
+	case numa.ScopePod:
+		s.Scope = numa.ScopePod
+	default:
+		s.Scope = numa.ScopePod
+		s.unmodelled(attrScope, k.TopologyScope)
+	}
+	for name, value := range k.TopologyOptions {
+		switch name {
+		case "prefer-closest-numa-nodes":
+			s.PreferClosest = s.enabled(name, value)
+		case optionMaxZones: // It only decides whether the kubelet starts.
+		default:
+			s.unmodelled(name, value)
+		}
+	}
+}
+
+func (s *settings) readCPUManager(k *Kubelet) {
+	if k.CPUPolicy == "" || k.CPUPolicy == cpuPolicyNone {
+		return
+	}
+	s.StaticCPU = true
+	if k.CPUPolicy != cpuPolicyStatic {
+		s.unmodelled("cpuManagerPolicy", k.CPUPolicy)
+	}
+	for name, value := range k.CPUOptions {
+		switch name {
+		case "full-pcpus-only":
+			s.FullPCPUsOnly = s.enabled(name, value)
+		case "distribute-cpus-across-numa":
+			s.DistributeAcrossNUMA = s.enabled(name, value)
+		case "prefer-align-cpus-by-uncorecache":
+			s.AlignByUncoreCache = s.enabled(name, value)
+		case "strict-cpu-reservation": // It changes only the shared pool.
+		case "align-by-socket", "distribute-cpus-across-cores":
+			if s.enabled(name, value) {
+				s.unmodelled(name, "true")
+			}
+		default:
+			// Even "false" may differ from the default of an option we have never seen.
+			s.unmodelled(name, value)
+		}
+	}
+}
+
+func (s *settings) readMemoryManager(k *Kubelet) {
+	if k.MemoryPolicy == "" || k.MemoryPolicy == memoryPolicyNone {
+		return
+	}
+	s.StaticMemory = true
+	if k.MemoryPolicy != memoryPolicyStatic {
+		s.unmodelled("memoryManagerPolicy", k.MemoryPolicy)
+	}
+}
+
+// readGates notes the gates that the CPU and memory managers consult and that
+// are not at the default which the model follows.
+func (s *settings) readGates(gates map[string]bool) {
+	if !s.StaticCPU && !s.StaticMemory {
+		return
+	}
+	for _, gate := range []struct {
+		name     string
+		modelled bool
+	}{
+		{"PodLevelResources", true},
+		{"PodLevelResourceManagers", false},
+	} {
+		on, set := gates[gate.name]
+		if !set {
+			on, set = gates["AllBeta"]
+		}
+		if set && on != gate.modelled {
+			s.unmodelled(gate.name, strconv.FormatBool(on))
+		}
+	}
+}
+
+// enabled reads a boolean option as the kubelet does.
+func (s *settings) enabled(name, value string) bool {
+	on, err := strconv.ParseBool(value)
+	if err != nil {
+		s.unmodelled(name, value)
+	}
+	return on
+}
+
+func (s *settings) unmodelled(name, value string) {
+	s.Unmodelled = append(s.Unmodelled, strings.ReplaceAll(quote(name+"="+value), `"`, ""))
+}
+
+// relevantGates picks the gates worth publishing. Some distributions set
+// hundreds, so it goes by words in the name, which lets through gates that
+// only a later reader knows.
+func relevantGates(gates map[string]bool) map[string]string {
+	words := []string{"AllAlpha", "AllBeta", "CPU", "Device", "DRA", "HugePage", "Memory", "NUMA", "PodLevel", "TopologyManager"}
+	relevant := map[string]string{}
+	for name, on := range gates {
+		if slices.ContainsFunc(words, func(word string) bool { return strings.Contains(name, word) }) {
+			relevant[name] = strconv.FormatBool(on)
+		}
+	}
+	return relevant
+}
+
+// deprecatedPolicy is a value of the topologyPolicies field with its meaning.
+type deprecatedPolicy struct {
+	name   v1alpha2.TopologyManagerPolicy
+	policy numa.Policy
+	scope  numa.Scope
+}
+
+var deprecatedPolicies = [...]deprecatedPolicy{
+	{v1alpha2.None, numa.PolicyNone, numa.ScopeContainer},
+	{v1alpha2.SingleNUMANodeContainerLevel, numa.PolicySingleNUMANode, numa.ScopeContainer},
+	{v1alpha2.SingleNUMANodePodLevel, numa.PolicySingleNUMANode, numa.ScopePod},
+	{v1alpha2.RestrictedContainerLevel, numa.PolicyRestricted, numa.ScopeContainer},
+	{v1alpha2.RestrictedPodLevel, numa.PolicyRestricted, numa.ScopePod},
+	{v1alpha2.Restricted, numa.PolicyRestricted, numa.ScopeContainer},
+	{v1alpha2.BestEffortContainerLevel, numa.PolicyBestEffort, numa.ScopeContainer},
+	{v1alpha2.BestEffortPodLevel, numa.PolicyBestEffort, numa.ScopePod},
+	{v1alpha2.BestEffort, numa.PolicyBestEffort, numa.ScopeContainer},
+}
+
+// standardSettings reads the policy and scope. Each attribute wins over the
+// deprecated field, which RTE leaves behind when it takes over from NFD.
+func standardSettings(obj *v1alpha2.NodeResourceTopology) Kubelet {
+	var k Kubelet
+	if len(obj.TopologyPolicies) > 0 {
+		k.TopologyPolicy = obj.TopologyPolicies[0] // If unknown, it ends up unmodelled.
+		for _, p := range deprecatedPolicies {
+			if string(p.name) == obj.TopologyPolicies[0] {
+				k.TopologyPolicy, k.TopologyScope = string(p.policy), string(p.scope)
+			}
+		}
+	}
+	if policy, _ := attribute(obj.Attributes, attrPolicy); policy != "" {
+		k.TopologyPolicy = policy
+	}
+	if scope, _ := attribute(obj.Attributes, attrScope); scope != "" {
+		k.TopologyScope = scope
+	}
+	return k
+}
+
+// readManagers adds the settings that only our attributes give.
+func (k *Kubelet) readManagers(attrs v1alpha2.AttributeList) (err error) {
+	if k.CPUPolicy, _ = attribute(attrs, attrCPUPolicy); k.CPUPolicy == "" {
+		return fmt.Errorf("%s is missing", attrCPUPolicy)
+	}
+	if k.MemoryPolicy, _ = attribute(attrs, attrMemoryPolicy); k.MemoryPolicy == "" {
+		return fmt.Errorf("%s is missing", attrMemoryPolicy)
+	}
+	if k.CPUOptions, err = readOptions(attrs, attrCPUOptions); err != nil {
+		return err
+	}
+	if k.TopologyOptions, err = readOptions(attrs, attrTopologyOptions); err != nil {
+		return err
+	}
+	gates, err := readOptions(attrs, attrFeatureGates)
+	if err != nil {
+		return err
+	}
+	k.FeatureGates = make(map[string]bool, len(gates))
+	for name, value := range gates {
+		if k.FeatureGates[name], err = strconv.ParseBool(value); err != nil {
+			return fmt.Errorf("%s: %s is neither true nor false", attrFeatureGates, quote(name))
+		}
+	}
+	return nil
+}
+
+func readOptions(attrs v1alpha2.AttributeList, name string) (map[string]string, error) {
+	value, _ := attribute(attrs, name)
+	options, err := parseOptions(value)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return options, nil
+}
+
+func attribute(attrs v1alpha2.AttributeList, name string) (value string, found bool) {
+	for i := range attrs {
+		if attrs[i].Name == name {
+			return attrs[i].Value, true
+		}
+	}
+	return "", false
+}
