@@ -10,13 +10,23 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/pager"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	nfd "sigs.k8s.io/node-feature-discovery/api/nfd/v1alpha1"
+
+	"github.com/numafit/numafit/internal/controller/nodefeature"
 )
 
 // cacheOptions describe a cache that is small, and whose readers share its
 // objects: they must copy one before they change it.
 func cacheOptions(pageSize int64) cache.Options {
+	sharer := nodefeature.NewSharer()
 	return cache.Options{
-		DefaultTransform:             trim,
+		DefaultTransform: func(object any) (any, error) {
+			trim(object)
+			if o, ok := object.(*nfd.NodeFeature); ok {
+				sharer.Share(&o.Spec.Features)
+			}
+			return object, nil
+		},
 		DefaultUnsafeDisableDeepCopy: new(true),
 		ReaderFailOnMissingInformer:  true,
 		NewInformer: func(lw toolscache.ListerWatcher, kind runtime.Object, _ time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
@@ -28,7 +38,7 @@ func cacheOptions(pageSize int64) cache.Options {
 
 // trim drops what no controller reads: most of a node, and the two parts of a
 // custom resource that repeat its spec.
-func trim(object any) (any, error) {
+func trim(object any) {
 	switch o := object.(type) {
 	case *corev1.Node:
 		o.ManagedFields = nil
@@ -37,7 +47,6 @@ func trim(object any) (any, error) {
 		o.SetManagedFields(nil)
 		o.SetAnnotations(nil)
 	}
-	return object, nil
 }
 
 // paged makes an informer list in pages when the API server cannot stream.

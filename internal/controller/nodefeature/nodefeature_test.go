@@ -2,6 +2,7 @@ package nodefeature
 
 import (
 	"errors"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -125,5 +126,23 @@ func TestATemplateThatOverranIsNotRunAgain(t *testing.T) {
 	mended.VarsTemplate = "a=b"
 	if out, err := r.Run(&mended, features); err != nil || out.Vars["a"] != "b" {
 		t.Errorf("mended rule: got %v, %v", out.Vars, err)
+	}
+}
+
+func TestLikeNodesShareTheirElements(t *testing.T) {
+	const old, current = `attributes: {kernel.config: {elements: {A: "m"}}}`, `attributes: {kernel.config: {elements: {A: "y"}}}`
+	nodes := objects(t, old, current, old)
+	s := NewSharer()
+	for i := range nodes {
+		s.Share(&nodes[i].Spec.Features)
+	}
+	if diff := cmp.Diff(objects(t, old, current, old), nodes); diff != "" {
+		t.Errorf("sharing changed the features: %s", diff)
+	}
+	address := func(i int) uintptr {
+		return reflect.ValueOf(nodes[i].Spec.Features.Attributes["kernel.config"].Elements).Pointer()
+	}
+	if address(0) != address(2) {
+		t.Error("equal elements are stored twice")
 	}
 }
