@@ -1,0 +1,96 @@
+package noderesourcetopology
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"k8s.io/component-base/metrics"
+	"k8s.io/component-base/metrics/legacyregistry"
+
+	"github.com/numafit/numafit/internal/cache"
+	"github.com/numafit/numafit/internal/version"
+)
+
+var (
+	refusals = counter("refusals_total",
+		"Times that a node was refused for a pod.", "reason")
+	observedRefusals = counter("observed_refusals_total",
+		"Times that a node would have been refused for a pod, in mode Observe.", "reason")
+	observedBindings = counter("observed_bindings_total",
+		"Pods sent to a node that would have been refused, in mode Observe.", "reason")
+	predictions = counter("predictions_total",
+		"Pods that were alone in flight, by whether they landed as predicted.", "result")
+	kubeletRejections = counter("kubelet_rejections_total",
+		"Pods of this scheduler that the kubelet's resource managers rejected.", "reason")
+	wakeUps = metrics.NewCounter(&metrics.CounterOpts{
+		Name: "numafit_wakeups_total", Help: "Waiting pods woken by a change to a node.", StabilityLevel: metrics.ALPHA,
+	})
+
+	buildInfo       = gauge("build_info", "Always 1, with numafit's version as a label.", "version")
+	nodes           = gauge("nodes", "Nodes, by the kind of topology data that they have.", "data")
+	podsInFlight    = gauge("pods_in_flight", "Pods that are charged because no NodeResourceTopology shows them yet.")
+	unsettledNodes  = gauge("unsettled_nodes", "Nodes whose NodeResourceTopology is behind their pods.")
+	oldestUnsettled = gauge("oldest_unsettled_seconds", "Age of the oldest change that a NodeResourceTopology does not show yet.")
+
+	registration sync.Once
+	gauges       cacheCollector
+)
+
+func counter(name, help, label string) *metrics.CounterVec {
+	return metrics.NewCounterVec(&metrics.CounterOpts{Name: "numafit_" + name, Help: help, StabilityLevel: metrics.ALPHA}, []string{label})
+}
+
+func gauge(name, help string, labels ...string) *metrics.Desc {
+	return metrics.NewDesc("numafit_"+name, help, labels, nil, metrics.ALPHA, "")
+}
+
+// registerMetrics exports the metrics, with the gauges read from c.
+func registerMetrics(c *cache.Cache) {
+	gauges.cache.Store(c)
+	registration.Do(func() {
+		legacyregistry.MustRegister(refusals, observedRefusals, observedBindings, predictions, kubeletRejections, wakeUps)
+		legacyregistry.CustomMustRegister(&gauges)
+		// A series that is born at 1 shows no increase, and would raise no alert.
+		for _, reason := range cache.Reasons() {
+			refusals.WithLabelValues(reason)
+			observedRefusals.WithLabelValues(reason)
+			observedBindings.WithLabelValues(reason)
+		}
+		for _, reason := range rejectionReasons {
+			kubeletRejections.WithLabelValues(reason)
+		}
+		predictions.WithLabelValues("match")
+		predictions.WithLabelValues("mismatch")
+	})
+}
+
+func countPrediction(match bool) {
+	if match {
+		predictions.WithLabelValues("match").Inc()
+	} else {
+		predictions.WithLabelValues("mismatch").Inc()
+	}
+}
+
+// cacheCollector reads the gauges from the cache at each scrape.
+type cacheCollector struct {
+	metrics.BaseStableCollector
+	cache atomic.Pointer[cache.Cache]
+}
+
+func (*cacheCollector) DescribeWithStability(ch chan<- *metrics.Desc) {
+	for _, desc := range []*metrics.Desc{buildInfo, nodes, podsInFlight, unsettledNodes, oldestUnsettled} {
+		ch <- desc
+	}
+}
+
+func (c *cacheCollector) CollectWithStability(ch chan<- metrics.Metric) {
+	stats := c.cache.Load().Stats()
+	ch <- metrics.NewLazyConstMetric(buildInfo, metrics.GaugeValue, 1, version.Version)
+	for data, count := range stats.Nodes {
+		ch <- metrics.NewLazyConstMetric(nodes, metrics.GaugeValue, float64(count), string(data))
+	}
+	ch <- metrics.NewLazyConstMetric(podsInFlight, metrics.GaugeValue, float64(stats.InFlight))
+	ch <- metrics.NewLazyConstMetric(unsettledNodes, metrics.GaugeValue, float64(stats.Unsettled))
+	ch <- metrics.NewLazyConstMetric(oldestUnsettled, metrics.GaugeValue, stats.OldestUnsettled.Seconds())
+}
