@@ -1,0 +1,182 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+
+	"github.com/numafit/numafit/internal/updater/exclude"
+	"github.com/numafit/numafit/internal/version"
+	"github.com/numafit/numafit/pkg/nrtupdater"
+)
+
+const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
+
+// host is the process's surroundings.
+type host struct {
+	root   string
+	getenv func(string) string
+}
+
+// find returns the first of the paths that exists, or else the last.
+func (h host) find(paths ...string) string {
+	for _, path := range paths {
+		if _, err := os.Stat(filepath.Join(h.root, path)); err == nil {
+			return filepath.Join(h.root, path)
+		}
+	}
+	return filepath.Join(h.root, paths[len(paths)-1])
+}
+
+// socket looks for folders, since the socket itself is missing until the kubelet has started.
+func (h host) socket() string {
+	dir := h.find("/host-var/lib/kubelet/pod-resources", "/host-var/lib/kubelet-podresources", "/host-var/lib/kubelet", "/var/lib/kubelet")
+	if filepath.Base(dir) == "kubelet" {
+		dir = filepath.Join(dir, "pod-resources")
+	}
+	return filepath.Join(dir, "kubelet.sock")
+}
+
+type flags struct {
+	host    host
+	options nrtupdater.Options
+
+	kubeconfig, config, namespace                             string
+	port                                                      int
+	oneshot, noPublish, fingerprint, publishFeatures, version bool
+}
+
+// parseFlags reports what is wrong to usage as well as returning it.
+func parseFlags(args []string, h host, usage io.Writer) (*flags, error) {
+	f := &flags{host: h}
+	o := &f.options
+	set := flag.NewFlagSet(program, flag.ContinueOnError)
+	set.SetOutput(usage)
+	klog.InitFlags(set)
+
+	// The /host- paths are where nfd-topology-updater's DaemonSet mounts the host.
+	set.StringVar(&o.Sysfs, "sysfs", h.find("/host-sys", "/sys"), "`folder` where the host's sysfs is mounted")
+	set.StringVar(&o.KubeletStateDir, "kubelet-state-dir", h.find("/host-var/lib/kubelet", "/var/lib/kubelet"),
+		"the kubelet's root `folder`, whose checkpoints are read and watched; empty for none")
+	set.StringVar(&o.PodResourcesSocket, "podresources-socket", h.socket(), "`path` of the kubelet's podresources socket")
+	set.StringVar(&o.KubeletConfigURI, "kubelet-config-uri", "",
+		"`URI` of the kubelet's configuration, as file://PATH or https://HOST:PORT/configz (default https://$NODE_ADDRESS:10250/configz)")
+	set.StringVar(&o.KubeletConfigDir, "kubelet-config-dir", "", "the kubelet's drop-in `folder` (its --config-dir), merged over a file:// configuration")
+	set.StringVar(&o.KubeletCAFile, "kubelet-ca-file", "", "`file` with the CA of the kubelet's serving certificate; without it the certificate is not checked")
+	set.StringVar(&o.KubeletTokenFile, "api-auth-token-file", filepath.Join(h.root, serviceAccountDir, "token"), "`file` with the token for the kubelet's /configz")
+	set.DurationVar(&o.Interval, "sleep-interval", time.Minute, "time between the scans that back up events; 0 for events only")
+	set.StringVar(&f.namespace, "watch-namespace", "*", "count only the pods of this `namespace`, for debugging; * for all")
+	set.BoolVar(&f.fingerprint, "pods-fingerprint", true, "publish the fingerprint of the node's pods")
+	set.StringVar(&f.config, "config", filepath.Join(h.root, "/etc/kubernetes/node-feature-discovery/nfd-topology-updater.conf"), "config `file` with an excludeList; it may be absent")
+	set.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig `file`; empty for the pod's service account")
+	set.IntVar(&f.port, "port", 8080, "port of /healthz, /readyz and /metrics; 0 takes a free one")
+	set.BoolVar(&f.oneshot, "oneshot", false, "publish once and exit")
+	set.BoolVar(&f.noPublish, "no-publish", false, "print the object as YAML and write nothing; needs no cluster")
+	set.BoolVar(&f.publishFeatures, "publish-features", false, "also publish a NodeFeature with the node's lasting NUMA facts")
+	set.BoolVar(&f.version, "version", false, "print the version and exit")
+
+	if err := set.Parse(args); err != nil {
+		return nil, err
+	}
+	if set.NArg() > 0 {
+		err := fmt.Errorf("unexpected argument %q: %s takes only flags, and a boolean's value needs an = sign", set.Arg(0), program)
+		fmt.Fprintln(usage, err)
+		return nil, err
+	}
+	return f, nil
+}
+
+// resolve completes the options from the environment and the files that the flags name.
+func (f *flags) resolve(output io.Writer) (nrtupdater.Options, error) {
+	o := f.options
+	o.NoFingerprint = !f.fingerprint
+	o.DevicePluginDir = f.host.find("/host-var/lib/kubelet/device-plugins", "/var/lib/kubelet/device-plugins")
+	if f.namespace != "*" {
+		o.Namespace = f.namespace
+	}
+	if f.noPublish {
+		o.Output = output
+	}
+	var nameErr, uriErr, namespaceErr, clusterErr, excludeErr error
+	o.NodeName, nameErr = f.nodeName()
+	o.KubeletConfigURI, uriErr = f.kubeletConfigURI()
+	o.FeatureNamespace, namespaceErr = f.featureNamespace()
+	o.Cluster, clusterErr = f.cluster()
+	o.Exclude, excludeErr = exclude.Read(f.config, o.NodeName)
+	return o, errors.Join(nameErr, uriErr, namespaceErr, clusterErr, excludeErr)
+}
+
+func (f *flags) env(name string) string { return strings.TrimSpace(f.host.getenv(name)) }
+
+func (f *flags) nodeName() (string, error) {
+	if name := f.env("NODE_NAME"); name != "" {
+		return name, nil
+	}
+	if !f.noPublish {
+		return "", errors.New("NODE_NAME is not set")
+	}
+	name, err := os.Hostname()
+	return strings.ToLower(name), err
+}
+
+func (f *flags) kubeletConfigURI() (string, error) {
+	if f.options.KubeletConfigURI != "" {
+		return f.options.KubeletConfigURI, nil
+	}
+	address := strings.Trim(f.env("NODE_ADDRESS"), "[]")
+	if address == "" {
+		return "", errors.New("neither NODE_ADDRESS nor -kubelet-config-uri is set, so the kubelet's configuration cannot be found")
+	}
+	// The % of an IPv6 zone is escaped in a URL.
+	return "https://" + net.JoinHostPort(strings.ReplaceAll(address, "%", "%25"), "10250") + "/configz", nil
+}
+
+func (f *flags) featureNamespace() (string, error) {
+	if !f.publishFeatures {
+		return "", nil
+	}
+	// Outside a pod there is no such file.
+	own, _ := os.ReadFile(filepath.Join(f.host.root, serviceAccountDir, "namespace"))
+	switch namespace := cmp.Or(strings.TrimSpace(string(own)), f.env("KUBERNETES_NAMESPACE")); {
+	case namespace != "":
+		return namespace, nil
+	case f.noPublish:
+		return "default", nil
+	}
+	return "", errors.New("-publish-features needs a namespace: run in a pod, or set KUBERNETES_NAMESPACE")
+}
+
+// cluster returns nil for -no-publish, unless it is given a kubeconfig to read pods with.
+func (f *flags) cluster() (config *rest.Config, err error) {
+	switch {
+	case f.kubeconfig != "":
+		if config, err = clientcmd.BuildConfigFromFlags("", f.kubeconfig); err != nil {
+			err = fmt.Errorf("-kubeconfig %s: %w", f.kubeconfig, err)
+		}
+	case f.noPublish:
+		return nil, nil
+	default:
+		if config, err = rest.InClusterConfig(); err != nil {
+			err = fmt.Errorf("no -kubeconfig is given: %w", err)
+		}
+	}
+	if err != nil && f.noPublish {
+		klog.InfoS("Printing counts only, with no list of covered pods", "err", err)
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	config.UserAgent = program + "/" + version.Version
+	return config, nil
+}

@@ -1,0 +1,196 @@
+package snapshot
+
+import (
+	"cmp"
+	"maps"
+	"math/bits"
+	"slices"
+
+	"github.com/numafit/numafit/internal/numa"
+	"github.com/numafit/numafit/internal/updater/checkpoint"
+	"github.com/numafit/numafit/internal/updater/kubeletconfig"
+)
+
+func (b *builder) countMemory() {
+	if b.report.Kubelet.MemoryPolicy == kubeletconfig.MemoryNone {
+		return
+	}
+	zones := b.report.Zones
+	for i := range zones {
+		// podresources omits an empty pool, which the kubelet aligns like any other.
+		zones[i].Memory = map[string]int64{}
+		for resource := range b.Topology.Zones[i].Memory {
+			zones[i].Memory[resource] = 0
+		}
+	}
+	for _, block := range b.blocks(blocksOf(b.Allocatable.GetMemory())) {
+		zones[bits.TrailingZeros64(uint64(block.Zones))].Memory[block.Resource] += block.Size
+	}
+
+	var held []numa.MemoryBlock
+	for _, t := range b.tenants {
+		for _, name := range slices.Sorted(maps.Keys(t.holdings)) {
+			blocks := b.blocks(t.holdings[name].memory)
+			held = append(held, blocks...)
+			into := &t.reported.Holds
+			if t.pod != nil {
+				if c := t.pod.container(name); c != nil && c.transient {
+					into = &t.reported.Temporary
+				}
+			}
+			into.Memory = append(into.Memory, blocks...)
+		}
+	}
+
+	if b.memoryIsRecorded() {
+		b.followCheckpoint()
+	} else {
+		b.replay(held)
+	}
+}
+
+func (b *builder) blocks(blocks []checkpoint.Block) []numa.MemoryBlock {
+	var result []numa.MemoryBlock
+	for _, block := range blocks {
+		if mask := b.mask(block.Zones); mask != 0 {
+			result = append(result, numa.MemoryBlock{Resource: block.Resource, Zones: mask, Size: block.Size})
+		}
+	}
+	return result
+}
+
+// members yields a mask's zone indexes in ascending order.
+func members(mask numa.Mask) func(func(int) bool) {
+	return func(yield func(int) bool) {
+		for m := uint64(mask); m != 0 && yield(bits.TrailingZeros64(m)); {
+			m &= m - 1
+		}
+	}
+}
+
+// memoryIsRecorded reports whether the checkpoint describes this machine and has every tenant's blocks.
+func (b *builder) memoryIsRecorded() bool {
+	state := b.Checkpoints.Memory
+	if state == nil {
+		return false
+	}
+	for i, z := range b.report.Zones {
+		for resource, allocatable := range z.Memory {
+			if state.Zones[b.Topology.Zones[i].KubeletID].Memory[resource].Allocatable != allocatable {
+				return false
+			}
+		}
+	}
+	for _, t := range b.tenants {
+		for _, s := range t.holdings {
+			if t.entry == "" && len(s.memory) > 0 {
+				return false
+			}
+		}
+	}
+	return b.memoryAddsUp()
+}
+
+// memoryAddsUp reports whether the checkpoint's zones count its blocks. They do not in the middle of a
+// change, as the kubelet writes the file once for each.
+func (b *builder) memoryAddsUp() bool {
+	state := b.Checkpoints.Memory
+	assignments, sizes := map[int]int{}, map[string]int64{}
+	for _, containers := range state.Pods {
+		for _, blocks := range containers {
+			for _, block := range blocks {
+				sizes[block.Resource] += block.Size
+				for _, id := range block.Zones {
+					assignments[id]++
+				}
+			}
+		}
+	}
+	ok := true
+	for id, zone := range state.Zones {
+		ok = ok && zone.Assignments == assignments[id]
+		for resource, pool := range zone.Memory {
+			sizes[resource] -= pool.Allocatable - pool.Free
+		}
+	}
+	// The zones may count more than the blocks: the kubelet leaks memory when it releases overlapping groups.
+	for _, uncounted := range sizes {
+		ok = ok && uncounted <= 0
+	}
+	if !ok {
+		b.doubt(lagPatience, "the zones and blocks of the memory checkpoint do not add up")
+	}
+	return ok
+}
+
+// followCheckpoint takes the kubelet's own split over the zones, which depends on history, and releases
+// the blocks that no tenant holds as the kubelet will before its next admission.
+func (b *builder) followCheckpoint() {
+	state := b.Checkpoints.Memory
+	for i, z := range b.report.Zones {
+		recorded := state.Zones[b.Topology.Zones[i].KubeletID]
+		free := numa.ZoneFree{Memory: map[string]int64{}, Cells: cmp.Or(b.mask(recorded.Cells), 1<<i), Assignments: recorded.Assignments}
+		for resource, allocatable := range z.Memory {
+			free.Memory[resource] = min(max(recorded.Memory[resource].Free, 0), allocatable)
+		}
+		b.report.Free.Zones[i] = free
+	}
+	var grouped numa.Mask
+	for _, uid := range slices.Sorted(maps.Keys(state.Pods)) {
+		stays := b.claimed(uid)
+		for _, name := range slices.Sorted(maps.Keys(state.Pods[uid])) {
+			for _, block := range b.blocks(state.Pods[uid][name]) {
+				if bits.OnesCount64(uint64(block.Zones)) > 1 {
+					grouped |= block.Zones
+				}
+				if !stays {
+					b.release(block)
+				}
+			}
+		}
+	}
+	// Within a group, a release refunds other zones than the allocation drained, so it is no way back.
+	for _, h := range b.admitting {
+		for _, s := range h {
+			if slices.ContainsFunc(s.memory, func(block checkpoint.Block) bool { return b.mask(block.Zones)&grouped != 0 }) {
+				b.doubt(startPatience, "a pod that is being admitted has taken memory from a group of zones")
+				return
+			}
+		}
+	}
+}
+
+func (b *builder) release(block numa.MemoryBlock) {
+	for i := range members(block.Zones) {
+		free := &b.report.Free.Zones[i]
+		if free.Assignments--; free.Assignments <= 0 {
+			free.Assignments, free.Cells = 0, 1<<i
+		}
+		if refund := min(block.Size, b.report.Zones[i].Memory[block.Resource]-free.Memory[block.Resource]); refund > 0 {
+			free.Memory[block.Resource] += refund
+			block.Size -= refund
+		}
+	}
+}
+
+// replay allocates the blocks on an empty machine. Only the split within a group is then a guess.
+func (b *builder) replay(blocks []numa.MemoryBlock) {
+	for i, z := range b.report.Zones {
+		b.report.Free.Zones[i] = numa.ZoneFree{Memory: maps.Clone(z.Memory), Cells: 1 << i}
+	}
+	// Narrow blocks go first, as they have nowhere else to go.
+	slices.SortFunc(blocks, func(x, y numa.MemoryBlock) int {
+		return cmp.Or(cmp.Compare(bits.OnesCount64(uint64(x.Zones)), bits.OnesCount64(uint64(y.Zones))), cmp.Compare(x.Zones, y.Zones))
+	})
+	for _, block := range blocks {
+		for i := range members(block.Zones) {
+			free := &b.report.Free.Zones[i]
+			free.Assignments++
+			free.Cells = block.Zones
+			if taken := min(block.Size, free.Memory[block.Resource]); taken > 0 {
+				free.Memory[block.Resource] -= taken
+				block.Size -= taken
+			}
+		}
+	}
+}
