@@ -16,7 +16,7 @@ func cautionFor(unmodelled []string) caution {
 	var c caution
 	for _, name := range unmodelled {
 		switch {
-		case strings.Contains(name, "PodLevelResourceManagers"):
+		case strings.Contains(name, "PodLevelResource"): // PodLevelResources or PodLevelResourceManagers
 			c.podLevel = true
 		case strings.Contains(name, "align-by-socket"), strings.Contains(name, "distribute-cpus-across-cores"):
 			c.cpus = true

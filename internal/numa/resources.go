@@ -165,9 +165,9 @@ func (m *Machine) MeanDistance(zones Mask) float64 {
 // countTouching counts the devices that sit on any of the zones.
 func countTouching(pools []Mask, counts []int64, zones Mask) int64 {
 	var total int64
-	for i, pool := range pools {
-		if pool&zones != 0 {
-			total += counts[i]
+	for i, count := range counts {
+		if pools[i]&zones != 0 {
+			total += count
 		}
 	}
 	return total

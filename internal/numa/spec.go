@@ -106,8 +106,9 @@ type Allocation struct {
 type ZoneFree struct {
 	CPUs   int // read only on a counts-only machine
 	Memory map[string]int64
-	// Cells is the zone's memory group; 0 means the zone alone. Assignments is
-	// the number of blocks that keep the group alive.
+	// Cells is the zone's memory group, and Assignments the number of blocks that
+	// keep it alive. Cells 0 means the zone alone; on a counts-only machine it
+	// also lets memory in use stand for an assignment.
 	Cells       Mask
 	Assignments int
 }

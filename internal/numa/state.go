@@ -152,7 +152,7 @@ func (m *Machine) setFreeMemory(s *State, z int, free *ZoneFree) error {
 	case free.Assignments > 0:
 		m.assignments(s)[z] = int64(free.Assignments)
 		m.cells(s)[z] = int64(free.Cells | 1<<z)
-	case m.memoryInUse(s, z):
+	case free.Cells == 0 && m.CountsOnly() && m.memoryInUse(s, z):
 		// Counts show no groups, but memory in use belongs to some block.
 		m.assignments(s)[z] = 1
 	}
