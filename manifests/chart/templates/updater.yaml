@@ -69,7 +69,7 @@ kind: ClusterRole
 rules:
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]
-    verbs: [get, list, watch, create, update]
+    verbs: [list, watch, create, patch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
