@@ -112,7 +112,7 @@ func (n *node) inferByTotals(open []*record) bool {
 // inferByTime trusts a write made well after a pod's admission or end to show it.
 func (n *node) inferByTime(eligible func(*record) bool) (changed bool) {
 	for _, r := range n.pods {
-		if r.coverage != doubtful && r.coverage != fading || !n.written.After(r.since.Add(wellAfter)) || !eligible(r) {
+		if r.coverage == shown || r.coverage == released || !n.written.After(r.since.Add(wellAfter)) || !eligible(r) {
 			continue
 		}
 		if r.hasEnded() {

@@ -1,0 +1,137 @@
+package cache_test
+
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/numafit/numafit/internal/cache"
+	"github.com/numafit/numafit/internal/numa"
+)
+
+// checkSafe is called for each rejected pod. One of ours may be rejected only
+// after something that no scheduler could have known when it reserved the pod.
+func (w *world) checkSafe(pod *v1.Pod) {
+	foreseen, reserved := w.foreseen[pod.UID]
+	switch {
+	case !reserved:
+		w.tally["foreign pod rejected"]++
+	case foreseen.HasAll(w.surprises...):
+		w.fail("safe", "the kubelet rejected %s", describe(pod))
+	default:
+		w.tally["rejected after a surprise"]++
+	}
+}
+
+// proceedInOrder goes on from a settled node, one finished step at a time and
+// with no new snapshot. Only one state is possible, so to be tight the cache
+// must give the kubelet's own verdict.
+func (w *world) proceedInOrder() {
+	for step := range 6 {
+		if w.violation != nil || w.publisher != numafit && step > 0 {
+			return
+		}
+		if w.publisher == numafit && w.rand.IntN(3) == 0 {
+			w.deletePod()
+			w.drain()
+		}
+		pod := w.newPod()
+		shape, _ := w.cache.Shape(pod)
+		if shape == nil {
+			continue
+		}
+		view := w.cache.View(nodeName)
+		if w.picksAtRandom(view, shape) {
+			return
+		}
+		verdict, admitted := view.Check(shape), w.kubelet.Admit(pod).Admit
+		w.kubelet.Remove(pod.UID)
+		if verdict.Fits() != admitted {
+			w.fail("tight", "%s: the kubelet admits: %t; the cache says %q", describe(pod), admitted, verdict.Message)
+		}
+		w.tally["checked against the kubelet"]++
+		if view.InFlight() > 0 {
+			w.tally["checked against the kubelet with pods uncovered"]++
+		}
+		pod.UID += "-again"
+		w.attempt(pod)
+		w.drain()
+	}
+}
+
+func (w *world) picksAtRandom(view *cache.View, shape *cache.Shape) bool {
+	var verdict numa.Verdict
+	view.Snapshot.Machine.Admit(view.State(), shape.Demand, &verdict)
+	return verdict.Random
+}
+
+// checkDerived compares the cache with one built afresh, which has missed the
+// past and so may only be more cautious.
+func (w *world) checkDerived() {
+	if w.publisher != numafit {
+		return
+	}
+	w.drain()
+	settled := w.rand.IntN(2) == 0
+	if settled {
+		w.settle()
+	}
+	for len(w.snapshots) > 0 {
+		w.deliverSnapshot()
+	}
+	w.sweep(w.cache)
+	fresh := w.freshCache(nil)
+	for range 5 {
+		pod := w.newPod()
+		shape, _ := fresh.Shape(pod)
+		if shape == nil {
+			continue
+		}
+		w.tally["compared with a fresh cache"]++
+		own, _ := w.cache.Shape(pod)
+		fits, fitsAfresh := w.cache.View(nodeName).Check(own).Fits(), fresh.View(nodeName).Check(shape).Fits()
+		if settled && fits != fitsAfresh {
+			w.fail("derived", "%s fits: %t, but in a fresh cache: %t", describe(pod), fits, fitsAfresh)
+		}
+		if fitsAfresh && !w.kubelet.Admit(pod).Admit {
+			w.fail("derived", "a fresh cache passes %s, which the kubelet rejects", describe(pod))
+		}
+		w.kubelet.Remove(pod.UID)
+	}
+}
+
+// checkPrompt holds that a waiting pod is woken as soon as it fits, and only then.
+func (w *world) checkPrompt() {
+	due := w.waitlist.Due()
+	for _, pod := range w.waiting {
+		shape, _ := w.cache.Shape(pod)
+		switch fits, woken := w.cache.View(nodeName).Check(shape).Fits(), due[string(pod.UID)] != nil; {
+		case woken && !fits:
+			w.fail("prompt", "%s was woken for nothing", describe(pod))
+		case woken:
+			w.tally["woken"]++
+			w.woken.Insert(pod.UID)
+		case fits && !w.woken.Has(pod.UID):
+			w.fail("prompt", "%s fits and was not woken", describe(pod))
+		}
+	}
+}
+
+func (w *world) checkNothingRetained() {
+	w.drain()
+	for _, pod := range slices.Clone(w.live) {
+		w.terminate(pod)
+	}
+	w.settle()
+	for _, pod := range w.waiting {
+		w.waitlist.Forget(pod.UID)
+	}
+	if retained := w.cache.Stats().Retained; retained != 1 || len(w.waitlist.Pods()) > 0 {
+		w.fail("derived", "%d objects are retained for an idle node, and %d pods wait", retained, len(w.waitlist.Pods()))
+	}
+	w.cache.DeleteNode(nodeName)
+	w.cache.DeleteTopology(nodeName)
+	if retained := w.cache.Stats().Retained; retained != 0 {
+		w.fail("derived", "%d objects are retained for a deleted node", retained)
+	}
+}

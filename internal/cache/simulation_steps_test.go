@@ -1,0 +1,304 @@
+package cache_test
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/numafit/numafit/internal/cache"
+	"github.com/numafit/numafit/internal/cache/waitlist"
+	"github.com/numafit/numafit/internal/sandbox/pods"
+)
+
+// The scheduler.
+
+func (w *world) schedule() { w.attempt(w.newPod()) }
+
+func (w *world) retry() {
+	if pod, ok := take(w.rand, &w.waiting); ok {
+		w.attempt(pod)
+	}
+}
+
+func (w *world) attempt(pod *v1.Pod) {
+	w.woken.Delete(pod.UID)
+	if shape, _ := w.cache.Shape(pod); shape != nil {
+		ticket, view := w.waitlist.Begin(w.cache, pod, shape, false), w.cache.View(nodeName)
+		if verdict := w.cache.Reserve(pod, shape, nodeName); !verdict.Fits() {
+			w.tally["refused: "+verdict.Reason()]++
+			if len(w.waiting) < 4 {
+				ticket.Refused(nodeName, view, verdict)
+				w.waiting = append(w.waiting, pod)
+			}
+			return
+		}
+	}
+	w.log("reserve %s", describe(pod))
+	w.foreseen[pod.UID] = w.heard.Clone()
+	w.reserved = append(w.reserved, pod)
+}
+
+func (w *world) bind() {
+	if pod, ok := take(w.rand, &w.reserved); ok {
+		w.log("bind %s", pod.UID)
+		w.create(pod)
+		w.cache.Bound(pod.UID)
+	}
+}
+
+func (w *world) failBinding() {
+	if w.rand.IntN(3) > 0 {
+		return
+	}
+	if pod, ok := take(w.rand, &w.reserved); ok {
+		w.log("unreserve %s", pod.UID)
+		w.tally["failed binding"]++
+		w.cache.Unreserve(pod.UID)
+	}
+}
+
+func (w *world) deliverPod() {
+	if w.cacheAt == len(w.events) {
+		return
+	}
+	e := w.events[w.cacheAt]
+	w.cacheAt++
+	w.log("watch %s: deleted %t, terminating %t, statuses %d", e.pod.UID, e.deleted, e.pod.DeletionTimestamp != nil, len(e.pod.Status.ContainerStatuses))
+	w.hear(e)
+	if !e.deleted {
+		w.cache.SetPod(e.pod)
+	} else if w.cache.DeletePod(e.pod) {
+		w.cache.Resolve(nodeName, e.pod.UID, false)
+	}
+}
+
+func (w *world) hear(e event) {
+	w.heard.Insert("admission of " + string(e.pod.UID))
+	if e.deleted || e.pod.DeletionTimestamp != nil {
+		w.heard.Insert("release of " + string(e.pod.UID))
+	}
+}
+
+func (w *world) deliverSnapshot() {
+	for len(w.snapshots) > 1 && w.rand.IntN(3) == 0 {
+		w.snapshots = w.snapshots[1:]
+		w.tally["skipped snapshot"]++
+	}
+	if len(w.snapshots) > 0 {
+		w.log("watch snapshot %s", w.snapshots[0].ResourceVersion)
+		w.cache.SetTopology(w.cache.Decode(w.snapshots[0]))
+		w.snapshots = w.snapshots[1:]
+	}
+}
+
+// restart replaces the scheduler. The old one's unsent bindings are lost.
+func (w *world) restart() {
+	w.log("restart")
+	w.tally["restart"]++
+	for _, e := range w.events[w.cacheAt:] {
+		w.hear(e)
+	}
+	w.cacheAt, w.snapshots, w.reserved, w.waiting, w.woken = len(w.events), nil, nil, nil, sets.New[types.UID]()
+	w.waitlist = waitlist.New(w.clock)
+	w.cache = w.freshCache(w.waitlist.Changed)
+}
+
+func (w *world) freshCache(changed func(before, after *cache.View)) *cache.Cache {
+	options := w.options
+	options.Clock, options.Changed, options.Ours = w.clock, changed, ours
+	c := cache.New(options)
+	c.SetNode(oldNode())
+	c.SetTopology(c.Decode(w.latest))
+	for _, i := range w.rand.Perm(len(w.live)) {
+		c.SetPod(w.live[i])
+	}
+	c.Start()
+	w.sweep(c)
+	return c
+}
+
+func (w *world) sweep(c *cache.Cache) {
+	c.Sweep(w.t.Context(), func(context.Context, string) (live []v1.Pod, _ error) {
+		for _, pod := range w.live {
+			live = append(live, *pod)
+		}
+		return live, nil
+	})
+}
+
+// Everyone else who writes pods.
+
+func (w *world) create(pod *v1.Pod) {
+	pod = bound(pod)
+	w.live = append(w.live, pod)
+	w.events = append(w.events, event{pod: pod})
+}
+
+func (w *world) bindForeign() {
+	if w.rand.IntN(3) == 0 {
+		pod := w.newPod()
+		pod.Spec.SchedulerName = "another"
+		w.log("bind foreign %s", describe(pod))
+		w.create(pod)
+	}
+}
+
+func (w *world) deletePod() {
+	if len(w.live) > 0 {
+		w.terminate(pick(w.rand, w.live...))
+	}
+}
+
+func (w *world) terminate(pod *v1.Pod) {
+	if pod.DeletionTimestamp == nil {
+		w.log("delete %s", pod.UID)
+		w.write(pod.UID, func(pod *v1.Pod) { pod.DeletionTimestamp = &metav1.Time{Time: w.clock.Now()} })
+	}
+}
+
+func (w *world) forceDelete() {
+	if len(w.live) > 0 && w.rand.IntN(4) == 0 {
+		pod := pick(w.rand, w.live...)
+		w.terminate(pod)
+		w.log("force %s", pod.UID)
+		w.remove(pod.UID)
+	}
+}
+
+// The kubelet.
+
+func (w *world) kubeletReads() {
+	if w.kubeletAt == len(w.events) {
+		return
+	}
+	e := w.events[w.kubeletAt]
+	w.kubeletAt++
+	switch uid := e.pod.UID; {
+	case e.deleted:
+		w.release(uid)
+	case e.pod.DeletionTimestamp != nil:
+		if !slices.Contains(w.stopping, uid) {
+			w.stopping = append(w.stopping, uid)
+		}
+	case len(e.pod.Status.ContainerStatuses) == 0:
+		w.kubelet.Add(e.pod)
+		w.arrived = append(w.arrived, e.pod)
+	}
+}
+
+// kubeletAdmits takes the pods that have arrived in any order, as after a relist.
+func (w *world) kubeletAdmits() {
+	pod, ok := take(w.rand, &w.arrived)
+	if !ok {
+		return
+	}
+	result := w.kubelet.Admit(pod)
+	w.log("kubelet: %s admitted %t %s %v", pod.UID, result.Admit, result.Reason, w.kubelet.Holdings(pod))
+	if !ours(pod.Spec.SchedulerName) {
+		w.surprises = append(w.surprises, "admission of "+string(pod.UID))
+	}
+	if !result.Admit {
+		w.checkSafe(pod)
+		w.reports = append(w.reports, func() { w.remove(pod.UID) })
+		return
+	}
+	w.tally["admitted"]++
+	w.running.Insert(pod.UID)
+	w.reports = append(w.reports, func() {
+		w.write(pod.UID, func(pod *v1.Pod) { pod.Status = admitted(pod, w.clock.Now()).Status })
+		w.reports = append(w.reports, func() { w.start(pod.UID) })
+	})
+}
+
+func (w *world) start(uid types.UID) {
+	if w.running.Has(uid) {
+		w.log("kubelet: start %s", uid)
+		w.kubelet.Start(uid)
+		w.write(uid, func(pod *v1.Pod) { pod.Status = started(pod, pod.Status.StartTime.Time).Status })
+	}
+}
+
+func (w *world) kubeletReports() {
+	if report, ok := take(w.rand, &w.reports); ok {
+		report()
+	}
+}
+
+func (w *world) kubeletStops() {
+	if uid, ok := take(w.rand, &w.stopping); ok {
+		w.end(uid)
+	}
+}
+
+// exit ends a running pod that nobody deleted.
+func (w *world) exit() {
+	if len(w.live) == 0 || w.rand.IntN(3) > 0 {
+		return
+	}
+	if pod := pick(w.rand, w.live...); pod.Status.Phase == v1.PodRunning && pod.DeletionTimestamp == nil && w.running.Has(pod.UID) {
+		// Deleting it before its end is reported would announce a release that is already past.
+		w.release(pod.UID)
+		w.remove(pod.UID)
+	}
+}
+
+func (w *world) end(uid types.UID) {
+	w.release(uid)
+	w.reports = append(w.reports, func() { w.remove(uid) })
+}
+
+func (w *world) release(uid types.UID) {
+	w.arrived = slices.DeleteFunc(w.arrived, func(pod *v1.Pod) bool { return pod.UID == uid })
+	w.kubelet.Remove(uid)
+	if w.running.Has(uid) {
+		w.log("kubelet: release %s", uid)
+		w.running.Delete(uid)
+		w.surprises = append(w.surprises, "release of "+string(uid))
+	}
+}
+
+// The updater.
+
+func (w *world) scan() {
+	topology := w.topology(w.live, w.publisher)
+	if topology == nil {
+		return
+	}
+	w.clock.Step(time.Millisecond)
+	topology.CreationTimestamp.Time = w.clock.Now()
+	topology.ResourceVersion = w.clock.Now().Format("05.000")
+	w.log("scan %s", topology.ResourceVersion)
+	w.latest, w.snapshots = topology, append(w.snapshots, topology)
+}
+
+// All together.
+
+// drain lets everything but the updater catch up.
+func (w *world) drain() {
+	for len(w.reserved)+len(w.arrived)+len(w.reports)+len(w.stopping) > 0 || min(w.cacheAt, w.kubeletAt) < len(w.events) {
+		pick(w.rand, w.bind, w.kubeletReads, w.kubeletAdmits, w.kubeletReports, w.kubeletStops, w.deliverPod)()
+		w.checkPrompt()
+	}
+}
+
+// settle lets everything catch up.
+func (w *world) settle() {
+	w.drain()
+	for len(w.snapshots) > 0 {
+		w.deliverSnapshot()
+	}
+	w.clock.Step(10 * time.Second)
+	w.scan()
+	w.deliverSnapshot()
+	w.sweep(w.cache)
+	if since, unsettled := w.cache.View(nodeName).Unsettled(); unsettled {
+		w.fail("derived", "the node has been unsettled since %v, with nothing left to hear: %+v", since, w.cache.View(nodeName).Residents())
+	}
+}
+
+func ours(schedulerName string) bool { return schedulerName == pods.SchedulerName }
