@@ -1,0 +1,140 @@
+package differential
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	"pgregory.net/rapid"
+
+	"github.com/numafit/numafit/internal/numa"
+	"github.com/numafit/numafit/test/differential/gen"
+)
+
+const soakAdmissions = 200_000
+
+// TestModelMatchesKubelet drives random nodes through admissions, container
+// starts, removals and changes of device health.
+func TestModelMatchesKubelet(t *testing.T) {
+	covered := coverage{}
+	check(t, 250, 13_000, func(t *rapid.T) {
+		node := gen.Nodes().Draw(t, "node")
+		j := newJudge(t, node.Machine, node.Config)
+		for i := range 2 * rapid.IntRange(1, 30).Draw(t, "steps") {
+			running := j.Pods()
+			anyPod := func() *v1.Pod { return running[rapid.IntRange(0, len(running)-1).Draw(t, "pod")] }
+			switch step := rapid.Uint16().Draw(t, "step") % 16; {
+			case step >= 14 && len(running) > 0:
+				j.remove(anyPod())
+				covered["step: removal"]++
+			case step >= 12 && len(running) > 0:
+				j.start(anyPod())
+				covered["step: container start"]++
+			case step == 11 && len(node.Machine.Devices) > 0:
+				d := rapid.SampledFrom(node.Machine.Devices).Draw(t, "device")
+				if err := j.SetHealthy(d.Resource, d.ID, rapid.IntRange(0, 3).Draw(t, "health") == 3); err != nil {
+					t.Fatal(err)
+				}
+				j.look()
+				covered["step: device health"]++
+			default:
+				pod := node.Pods(fmt.Sprint("pod", i)).Draw(t, "admit")
+				result := j.admit(pod.Pod)
+				covered.admission(j, pod.Pod)
+				// A node that stays full refuses everything, which proves little.
+				if !result.Admit && len(running) > 0 && rapid.Bool().Draw(t, "make room") {
+					j.remove(anyPod())
+					covered["step: removal"]++
+				}
+			}
+		}
+	})
+	t.Log("\n" + covered.String())
+	if replaying || t.Failed() {
+		return
+	}
+	for _, name := range required() {
+		if covered[name] == 0 {
+			t.Errorf("%q never came up", name)
+		}
+	}
+	if n := covered["step: admission"]; soak && n < soakAdmissions {
+		t.Errorf("%d admissions, fewer than %d", n, soakAdmissions)
+	}
+}
+
+// coverage counts how often each thing came up.
+type coverage map[string]int
+
+func (c coverage) count(name string, happened bool) {
+	if happened {
+		c[name]++
+	}
+}
+
+func (c coverage) admission(j *judge, pod *v1.Pod) {
+	config, v := j.Config(), &j.verdict
+	c["step: admission"]++
+	verdict := "admitted"
+	if !v.Admitted() {
+		verdict = "refused"
+		c["reason: "+v.Refusal.Rule.KubeletReason()]++
+		c["rule: "+v.Refusal.Rule.String()]++
+	}
+	c[fmt.Sprintf("policy: %s, %s scope, %s", config.TopologyPolicy, config.TopologyScope, verdict)]++
+	c["manager: CPU "+config.CPUPolicy]++
+	c["manager: memory "+config.MemoryPolicy]++
+	for _, options := range []map[string]string{config.CPUOptions, config.TopologyOptions} {
+		for name := range options {
+			c["option: "+name]++
+		}
+	}
+	c[fmt.Sprint("zones: ", j.seen.Machine.NumZones())]++
+	c.count("devices: a random pick", v.Random)
+	c.count("devices: refused on some picks only", !v.Admitted() && len(v.Outcomes) > 0)
+	c.count("devices: too many picks to list", v.Partial)
+	c.count("pod: pod-level resources", pod.Spec.Resources != nil)
+	if !v.Admitted() {
+		return
+	}
+	o := &v.Outcomes[0]
+	c["alignment: "+o.Alignment.String()]++
+	c.count("pod: temporary memory", !o.Temporary.IsEmpty())
+	c.count("pod: a memory group of several zones", slices.ContainsFunc(o.Containers, func(p numa.Placement) bool { return p.Memory.Count() > 1 }))
+	c.count("pod: a sidecar", slices.ContainsFunc(pod.Spec.InitContainers, func(c v1.Container) bool { return c.RestartPolicy != nil }))
+}
+
+func required() []string {
+	names := []string{
+		"step: removal", "step: container start", "step: device health",
+		"manager: CPU none", "manager: CPU static", "manager: memory None", "manager: memory Static",
+		"option: prefer-closest-numa-nodes", "option: full-pcpus-only", "option: strict-cpu-reservation",
+		"option: distribute-cpus-across-numa", "option: prefer-align-cpus-by-uncorecache",
+		"devices: a random pick", "pod: pod-level resources", "pod: temporary memory", "pod: a sidecar",
+		"pod: a memory group of several zones", "alignment: split", "alignment: restricted", "alignment: single-numa-node",
+	}
+	for _, policy := range []numa.Policy{numa.PolicyNone, numa.PolicyBestEffort, numa.PolicyRestricted, numa.PolicySingleNUMANode} {
+		for _, scope := range []numa.Scope{numa.ScopeContainer, numa.ScopePod} {
+			prefix := fmt.Sprintf("policy: %s, %s scope, ", policy, scope)
+			names = append(names, prefix+"admitted", prefix+"refused")
+		}
+	}
+	for rule := range numa.NumRules {
+		// An uneven split cannot be put to the kubelet, which might never return.
+		if reason := rule.KubeletReason(); reason != "" && rule != numa.RuleUnevenSplit {
+			names = append(names, "rule: "+rule.String(), "reason: "+reason)
+		}
+	}
+	return names
+}
+
+func (c coverage) String() string {
+	var b strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(c)) {
+		fmt.Fprintf(&b, "%8d  %s\n", c[name], name)
+	}
+	return b.String()
+}

@@ -1,0 +1,74 @@
+// Package differential holds the model against the kubelet's real managers. The
+// model learns of a node only as the scheduler does: from the object that the
+// updater's code makes of the kubelet's podresources replies and checkpoints.
+package differential
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/numafit/numafit/internal/nrt"
+	"github.com/numafit/numafit/internal/sandbox/kubelet"
+	"github.com/numafit/numafit/internal/updater/checkpoint"
+	"github.com/numafit/numafit/internal/updater/snapshot"
+	"github.com/numafit/numafit/internal/updater/sysfs"
+)
+
+// Node is a kubelet together with an updater and a decoder, all in process.
+type Node struct {
+	*kubelet.Kubelet
+	topology *sysfs.Topology
+	reader   snapshot.Reader
+	decoder  nrt.Decoder
+}
+
+// NewNode starts a node, which the caller must close.
+func NewNode(machine kubelet.Machine, config kubelet.Config) (*Node, error) {
+	k, err := kubelet.New(machine, config)
+	if err != nil {
+		return nil, err
+	}
+	topology, err := sysfs.ReadFS(machine.Sysfs())
+	if err != nil {
+		return nil, errors.Join(err, k.Close())
+	}
+	reader := snapshot.Reader{PodResources: k.PodResources(), Checkpoints: checkpoint.Store{Dir: k.StateDir()}}
+	return &Node{Kubelet: k, topology: topology, reader: reader}, nil
+}
+
+// Publish returns the object that the updater would write now.
+func (n *Node) Publish(ctx context.Context) (*v1alpha2.NodeResourceTopology, error) {
+	c := n.Config()
+	settings := nrt.Kubelet{
+		TopologyPolicy: c.TopologyPolicy, TopologyScope: c.TopologyScope, TopologyOptions: c.TopologyOptions,
+		CPUPolicy: c.CPUPolicy, CPUOptions: c.CPUOptions, MemoryPolicy: c.MemoryPolicy, FeatureGates: c.FeatureGates,
+	}
+	var running []*v1.Pod
+	for _, pod := range n.Pods() {
+		inAPI := *pod
+		inAPI.Status.Phase = v1.PodRunning
+		running = append(running, &inAPI)
+	}
+	report, err := n.reader.Snapshot(ctx, n.topology, settings, running)
+	if err != nil {
+		return nil, fmt.Errorf("scanning the kubelet: %w", err)
+	}
+	return nrt.Encode("node", report)
+}
+
+// Observe returns what the scheduler would make of the object that the updater would write now.
+func (n *Node) Observe(ctx context.Context) (*nrt.Snapshot, error) {
+	object, err := n.Publish(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s, err := n.decoder.Decode(object)
+	if err == nil && !s.Exact {
+		err = fmt.Errorf("the decoder fell back to counts: %s", s.Warning)
+	}
+	return s, err
+}
