@@ -116,6 +116,7 @@ func (zs zones) describeOurs(obj *v1alpha2.NodeResourceTopology) (numa.Spec, num
 	}
 
 	for i, z := range zs {
+		free.Zones[i].Cells = 1 << i // Left at zero, the model would guess the group.
 		if group, found := attribute(z.raw.Attributes, attrMemoryGroup); found && spec.Settings.StaticMemory {
 			if err := zs.parseMemoryGroup(group, &free.Zones[i]); err != nil {
 				return spec, free, z.attributeError(attrMemoryGroup, err)
