@@ -1,0 +1,129 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/pager"
+)
+
+// Client reads a live cluster. It only gets and lists.
+type Client struct {
+	Core     *corev1.CoreV1Client
+	dynamic  *dynamic.DynamicClient
+	metadata metadata.Interface
+}
+
+// NewClient does not contact the cluster.
+func NewClient(config *rest.Config) (*Client, error) {
+	config = rest.CopyConfig(config)
+	config.QPS = -1 // Pages are read one after another, so there is nothing to throttle.
+	dynamicClient, err := dynamic.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	metadataClient, err := metadata.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	core, err := corev1.NewForConfig(config)
+	return &Client{Core: core, dynamic: dynamicClient, metadata: metadataClient}, err
+}
+
+// Query narrows or widens what is read.
+type Query struct {
+	// Node, if set, is the only node of interest.
+	Node string
+	// Events asks for the warning events too.
+	Events bool
+}
+
+// Fetch reads the cluster. It needs the right to list topologies; without any
+// other right it goes on, and leaves a note.
+func (c *Client) Fetch(ctx context.Context, q Query) (*Objects, error) {
+	var byName, byNode string
+	if q.Node != "" {
+		byName = fields.OneTermEqualSelector("metadata.name", q.Node).String()
+		byNode = fields.OneTermEqualSelector("spec.nodeName", q.Node).String()
+	}
+	o := &Objects{Live: true, Time: time.Now()}
+
+	// Topologies come first, so that a pod which one covers and the later list
+	// lacks is known to have ended.
+	topologies := c.dynamic.Resource(v1alpha2.SchemeGroupVersion.WithResource("noderesourcetopologies"))
+	err := each(ctx, topologies.List, byName, func(u *unstructured.Unstructured) {
+		t := Topology{Name: u.GetName(), Object: &v1alpha2.NodeResourceTopology{}}
+		t.Fault = runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, t.Object)
+		o.Topologies = append(o.Topologies, t)
+	})
+	if o.NoCRD = apierrors.IsNotFound(err); err != nil && !o.NoCRD {
+		return nil, fmt.Errorf("listing NodeResourceTopologies: %w", err)
+	}
+
+	err = each(ctx, c.Core.Nodes().List, byName, func(node *v1.Node) { o.Nodes = append(o.Nodes, node) })
+	if _, err := o.tolerate(err, "nodes", withoutNodes); err != nil {
+		return nil, err
+	}
+	err = each(ctx, c.Core.Pods(metav1.NamespaceAll).List, byNode, func(pod *v1.Pod) {
+		pod.ManagedFields = nil
+		o.Pods = append(o.Pods, pod)
+	})
+	if o.AllPods, err = o.tolerate(err, "pods", withoutPods); err != nil {
+		return nil, err
+	}
+	if q.Events {
+		err = each(ctx, c.Core.Events(metav1.NamespaceAll).List, "type=Warning,involvedObject.kind=Pod", func(event *v1.Event) {
+			o.Events = append(o.Events, event)
+		})
+		if _, err := o.tolerate(err, "events", "rejected pods that are gone do not show"); err != nil {
+			return nil, err
+		}
+	}
+	return o, nil
+}
+
+// tolerate turns a missing right into a note.
+func (o *Objects) tolerate(err error, resource, loss string) (listed bool, _ error) {
+	switch {
+	case err == nil:
+		return true, nil
+	case apierrors.IsForbidden(err):
+		o.Notes = append(o.Notes, fmt.Sprintf("you may not list all %s, so %s", resource, loss))
+		return false, nil
+	}
+	return false, fmt.Errorf("listing %s: %w", resource, err)
+}
+
+// each visits the items of a list, page by page.
+func each[List, Item runtime.Object](ctx context.Context, list func(context.Context, metav1.ListOptions) (List, error), selector string, visit func(Item)) error {
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return list(ctx, options)
+	})
+	return pages.EachListItem(ctx, metav1.ListOptions{FieldSelector: selector}, func(obj runtime.Object) error {
+		if item, ok := obj.(Item); ok {
+			visit(item)
+		}
+		return nil
+	})
+}
+
+// Names lists the names of a core resource's objects.
+func (c *Client) Names(ctx context.Context, resource, namespace string) ([]string, error) {
+	var names []string
+	objects := c.metadata.Resource(v1.SchemeGroupVersion.WithResource(resource)).Namespace(namespace)
+	err := each(ctx, objects.List, "", func(m *metav1.PartialObjectMetadata) { names = append(names, m.Name) })
+	return names, err
+}

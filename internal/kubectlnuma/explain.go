@@ -1,0 +1,134 @@
+package kubectlnuma
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/numafit/numafit/internal/kubectlnuma/cluster"
+	"github.com/numafit/numafit/internal/kubectlnuma/explain"
+	"github.com/numafit/numafit/internal/kubectlnuma/manifest"
+)
+
+func newExplain(o *options) *cobra.Command {
+	var files []string
+	cmd := &cobra.Command{
+		Use:   "explain (POD | -f FILE)",
+		Short: "Say where a pod would land, or why it cannot",
+		Long: `Say where a pod's containers would land on each node, or why they cannot, what
+would help, and how many such pods still fit.
+
+The exit status is 0 if the pod fits, 1 if it does not, and 2 on an error.`,
+		Example: `  kubectl numa explain trainer-0 -n ml
+  kubectl numa explain -f deployment.yaml
+  kubectl numa explain -f pod.yaml --from cluster.yaml`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args)+min(len(files), 1) != 1 {
+				return errors.New("give the name of one pod, or -f FILE")
+			}
+			if slices.Contains(files, "-") && slices.Contains(o.from, "-") {
+				return errors.New("only one of -f and --from can read stdin")
+			}
+			return nil
+		},
+		ValidArgsFunction: o.completePods,
+		RunE:              func(cmd *cobra.Command, args []string) error { return o.runExplain(cmd.Context(), args, files) },
+	}
+	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil, "A file, a folder or - (stdin) with pods or workloads to explain. May be repeated.")
+	return cmd
+}
+
+func (o *options) runExplain(ctx context.Context, args, files []string) error {
+	// The files come first, so that a slip in one does not wait for the cluster.
+	subjects, err := o.subjectsIn(files)
+	if err != nil {
+		return err
+	}
+	c, err := o.read(ctx, cluster.Query{})
+	if err != nil {
+		return err
+	}
+	if c.NoCRD {
+		return errNoCRD
+	}
+	for _, name := range args {
+		pod, err := o.findPod(ctx, c, strings.TrimPrefix(strings.TrimPrefix(name, "pod/"), "pods/"))
+		if err != nil {
+			return err
+		}
+		subjects = append(subjects, explain.Subject{Kind: "Pod", Pod: pod})
+	}
+
+	r := explain.New(c, subjects, o.schedulerNames)
+	if err := o.print(c, r); err != nil || r.Fits {
+		return err
+	}
+	return errNo
+}
+
+func (o *options) subjectsIn(files []string) ([]explain.Subject, error) {
+	objects, err := manifest.Read(files, o.In)
+	if err != nil {
+		return nil, err
+	}
+	var subjects []explain.Subject
+	for _, object := range objects {
+		templates, err := object.Templates()
+		if err != nil {
+			return nil, err
+		}
+		for _, t := range templates {
+			for _, warning := range t.Warnings {
+				o.warn(warning.Error())
+			}
+			s := explain.Subject{Kind: object.Kind, Pod: t.Pod}
+			if len(templates) > 1 {
+				s.Template = t.Path
+			}
+			subjects = append(subjects, s)
+		}
+	}
+	if len(files) > 0 && len(subjects) == 0 {
+		return nil, fmt.Errorf("%s: no Pod, and nothing with a pod template", strings.Join(files, ", "))
+	}
+	return subjects, nil
+}
+
+// findPod looks in every namespace of saved files, unless one is given.
+func (o *options) findPod(ctx context.Context, c *cluster.Cluster, name string) (*v1.Pod, error) {
+	namespace, err := o.namespace()
+	if err != nil {
+		return nil, err
+	}
+	var found []*v1.Pod
+	for _, pod := range c.Pods {
+		if pod.Name == name && (namespace == "" || pod.Namespace == namespace) {
+			found = append(found, pod)
+		}
+	}
+	switch {
+	case len(found) == 1:
+		return found[0], nil
+	case len(found) > 1:
+		return nil, fmt.Errorf("there is a pod %q in %d namespaces; choose one with -n", name, len(found))
+	case !c.Live:
+		return nil, fmt.Errorf("pod %q not found in %s", strings.TrimPrefix(namespace+"/"+name, "/"), strings.Join(o.from, ", "))
+	}
+
+	// The user may have rights in this namespace only.
+	client, err := o.client()
+	if err != nil {
+		return nil, err
+	}
+	pod, err := client.Core.Pods(namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("namespace %s: %w", namespace, err)
+	}
+	return pod, nil
+}

@@ -1,0 +1,200 @@
+package manifest
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"golang.org/x/text/encoding/unicode"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/kubernetes/pkg/apis/core/v1/helper/qos"
+)
+
+const podYAML = `apiVersion: v1
+kind: Pod
+metadata:
+  name: web
+spec:
+  hostPID: true
+  containers:
+  - name: app
+    resources:
+      limits:
+        cpu: 4
+        memory: 1Gi
+`
+
+const podJSON = `{
+	"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web", "creationTimestamp": null},
+	"spec": {"hostPID": true, "containers": [
+		{"name": "\u0061pp", "resources": {"limits": {"cpu": 4, "memory": "1Gi"}}}
+	]}
+}`
+
+func templates(text string) ([]Template, error) {
+	objects, err := parse("in.yaml", strings.NewReader(text))
+	if err != nil {
+		return nil, err
+	}
+	var all []Template
+	for _, o := range objects {
+		found, err := o.Templates()
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, found...)
+	}
+	return all, nil
+}
+
+func onlyPod(t *testing.T, text string) Template {
+	t.Helper()
+	found, err := templates(text)
+	if err != nil || len(found) != 1 {
+		t.Fatalf("found %d templates, error %v", len(found), err)
+	}
+	return found[0]
+}
+
+func indent(text, by string) string {
+	return by + strings.ReplaceAll(strings.TrimSpace(text), "\n", "\n"+by) + "\n"
+}
+
+func edit(from, to string) string { return strings.Replace(podYAML, from, to, 1) }
+
+func TestEveryWayOfSavingAPodReadsTheSame(t *testing.T) {
+	utf16 := func(order unicode.Endianness, bom unicode.BOMPolicy) string {
+		text, err := unicode.UTF16(order, bom).NewEncoder().String(podYAML)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return text
+	}
+	_, spec, _ := strings.Cut(podYAML, "name: web\n")
+	const service = "apiVersion: v1\nkind: Service\nmetadata: {name: other}\n"
+
+	want := onlyPod(t, podYAML).Pod
+	if got := want.Spec.Containers[0].Resources.Requests.Cpu().Value(); got != 4 {
+		t.Fatalf("the request is %d CPUs, want the limit of 4", got)
+	}
+	for name, text := range map[string]string{
+		"CRLF":                 strings.ReplaceAll(podYAML, "\n", "\r\n"),
+		"a byte order mark":    "\ufeff" + podYAML,
+		"UTF-16":               utf16(unicode.LittleEndian, unicode.UseBOM),
+		"UTF-16, big, no mark": utf16(unicode.BigEndian, unicode.IgnoreBOM),
+		"Latin-1 in a comment": "# caf\xe9\n" + podYAML,
+		"empty documents":      "---\n# nothing\n---\n" + podYAML + "...\n---\n",
+		"joined files":         service + "\ufeff---\n" + podYAML,
+		"a YAML 1.1 boolean":   edit("true", "yes"),
+		"an anchor":            edit("limits:", "limits: &same") + "      requests: {<<: *same, cpu: 4}\n",
+		"a list":               "kind: List\nitems:\n-\n" + indent(service, "  ") + "-\n" + indent(podYAML, "  "),
+		"a list of bare items": "kind: PodList\nitems:\n- metadata: {name: web}\n" + indent(spec, "  "),
+		"JSON":                 "\ufeff" + podJSON,
+		"a stream of JSON":     `{"kind": "List", "items": null}` + podJSON,
+		"an array of JSON":     "[" + podJSON + "]",
+		"a Deployment":         "kind: Deployment\nmetadata: {name: web}\nspec:\n  template:\n" + indent(spec, "    "),
+		"a CronJob":            "kind: CronJob\nmetadata: {name: web}\nspec:\n jobTemplate:\n  spec:\n   template:\n" + indent(spec, "    "),
+		"a custom resource":    "kind: JobSet\nmetadata: {name: web}\nspec:\n  jobs:\n  - template:\n" + indent(spec, "      "),
+	} {
+		t.Run(name, func(t *testing.T) {
+			got := onlyPod(t, text)
+			if diff := cmp.Diff(want.Spec, got.Pod.Spec); diff != "" || got.Pod.Name != "web" || len(got.Warnings) > 0 {
+				t.Errorf("pod %q, warnings %v, spec (-want +got):\n%s", got.Pod.Name, got.Warnings, diff)
+			}
+		})
+	}
+}
+
+func TestPodLevelLimitsGiveRequests(t *testing.T) {
+	pod := onlyPod(t, "kind: Pod\nspec:\n  resources: {limits: {cpu: 6, memory: 1Gi}}\n  containers: [{name: app}]\n").Pod
+	if cpus, class := pod.Spec.Resources.Requests.Cpu().Value(), qos.ComputePodQOS(pod); cpus != 6 || class != v1.PodQOSGuaranteed {
+		t.Errorf("the pod requests %d CPUs and is %s", cpus, class)
+	}
+}
+
+func TestAnErrorNamesTheFileThePlaceAndTheCause(t *testing.T) {
+	for _, tc := range []struct{ text, want string }{
+		{"# nothing\n", "the file is empty"},
+		{"\x1f\x8b\x08\x00\x00", "not text"},
+		{"NAME  STATUS\nweb   Running\n", "line 1: expected a Kubernetes object"},
+		{edit("kind: Pod\n", ""), "line 1: the object has no kind"},
+		{"kind: List\nitems: 3\n", "line 2: items is not a list"},
+		{"kind: List\nitems: &loop\n- {kind: List, items: *loop}\n", "line 3: items is not a list"},
+		{edit("  name: web", "\tname: web"), "line 4 is indented with a tab"},
+		{edit("name: web", "name: {{ .Release.Name }}"), "line 4: a key is not plain text"},
+		{podYAML + podYAML, `line 13: "apiVersion" is already set on line 1; put a line of --- between documents`},
+		{podYAML + "---\n" + edit("cpu: 4", "cpu: 4 cores"), `line 24: Pod web: cpu: "4 cores" is not a quantity`},
+		{edit("cpu: 4", `cpu: "1e-999999999"`), "line 11: Pod web: cpu:"},
+		{edit("true", "[]"), "line 6: Pod web: spec.hostPID: expected bool, found array"},
+		{edit("limits:", "limit:"), `line 10: Pod web: unknown field "spec.containers[0].resources.limit"`},
+		{edit("resources:", "Resources:"), `line 9: Pod web: unknown field "spec.containers[0].Resources"`},
+		{edit("cpu: 4", "cpus: 4"), `line 9: Pod web: spec.containers[0].resources: "cpus" is not a resource`},
+		{edit("cpu: 4", "cpu: -4"), "cpu is negative"},
+		{edit("cpu: 4", "a.io/gpu: 500m"), "a.io/gpu must be a whole number"},
+		{podYAML + "      requests: {cpu: 5}\n", "the request for cpu exceeds its limit"},
+		{podYAML + "      requests: {a.io/gpu: 1}\n", "a.io/gpu needs a limit equal to its request"},
+		{"kind: Pod\nspec: {}\n", "line 2: spec.containers: the pod has no containers"},
+		{"kind: Job\nmetadata: {name: j}\n", "line 1: Job j: it has no pod template"},
+		{strings.Replace(podJSON, `"1Gi"`, `"1GB"`, 1), `line 4: Pod web: memory: "1GB" is not a quantity`},
+		{strings.Replace(podJSON, `true,`, `true]`, 1), "line 3: invalid character ']'"},
+		{strings.TrimSuffix(podJSON, "}"), "line 5: the JSON ends too soon"},
+	} {
+		if _, err := templates(tc.text); err == nil || !strings.HasPrefix(err.Error(), "in.yaml: ") || !strings.Contains(err.Error(), tc.want) {
+			t.Errorf("error = %v, want one with %q", err, tc.want)
+		}
+	}
+}
+
+func TestOtherUnknownFieldsAreOnlyWarnings(t *testing.T) {
+	text := edit("hostPID", "fromALaterRelease")
+	if got := onlyPod(t, text).Warnings; len(got) != 1 || !strings.Contains(got[0].Error(), `line 6: Pod web: unknown field "spec.fromALaterRelease"`) {
+		t.Errorf("warnings = %v", got)
+	}
+	if got := onlyPod(t, strings.Replace(text, "name: web", "uid: stored", 1)).Warnings; len(got) > 0 {
+		t.Errorf("a stored object has warnings: %v", got)
+	}
+}
+
+func TestReadTakesFoldersAndStdin(t *testing.T) {
+	dir := t.TempDir()
+	for name, text := range map[string]string{"a.YML": edit("web", "a"), "b.json": podJSON, "notes.txt": "not: [yaml"} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	objects, err := Read([]string{dir, "-"}, strings.NewReader(edit("web", "piped")))
+	var names []string
+	for _, o := range objects {
+		names = append(names, o.Name)
+	}
+	if want := []string{"a", "web", "piped"}; err != nil || !slices.Equal(names, want) {
+		t.Errorf("read %q, error %v; want %q", names, err, want)
+	}
+}
+
+func TestALargeFileIsRefused(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "large.yaml")
+	if err := os.WriteFile(path, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.Truncate(path, maxFileSize+1); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Read([]string{path}, nil); err == nil || !strings.Contains(err.Error(), "large.yaml: larger than 64 MiB") {
+		t.Errorf("error = %v", err)
+	}
+}
+
+func FuzzTemplates(f *testing.F) {
+	f.Add(podYAML)
+	f.Add(podJSON)
+	f.Add("kind: List\nitems: &a [*a]\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		if _, err := templates(text); err != nil && !strings.HasPrefix(err.Error(), "in.yaml: ") {
+			t.Errorf("the error %q does not name the file", err)
+		}
+	})
+}

@@ -1,0 +1,161 @@
+package manifest
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	v1 "k8s.io/api/core/v1"
+	podapi "k8s.io/kubernetes/pkg/api/pod"
+	"k8s.io/kubernetes/pkg/apis/core"
+	corev1 "k8s.io/kubernetes/pkg/apis/core/v1"
+	v1helper "k8s.io/kubernetes/pkg/apis/core/v1/helper"
+)
+
+// Template is a pod that an object is, or would create.
+type Template struct {
+	// Path is where the object keeps the template. It is empty for a Pod.
+	Path string
+	// Pod has the API server's defaults, such as requests taken from limits.
+	Pod *v1.Pod
+	// Warnings name the fields that were skipped.
+	Warnings []error
+}
+
+// Templates returns the object itself if it is a Pod, or else its pod
+// templates. It finds them by their shape, so custom resources work too.
+func (o *Object) Templates() ([]Template, error) {
+	if o.Kind == "Pod" {
+		t, err := o.template("", o.node)
+		return []Template{t}, err
+	}
+	templates, err := o.findTemplates("", o.node)
+	workloads := []string{"CronJob", "DaemonSet", "Deployment", "Job", "PodTemplate", "ReplicaSet", "ReplicationController", "StatefulSet"}
+	if err == nil && len(templates) == 0 && slices.Contains(workloads, o.Kind) {
+		return nil, o.Errorf("it has no pod template with spec.containers")
+	}
+	return templates, err
+}
+
+func (o *Object) findTemplates(path string, node *yaml.Node) ([]Template, error) {
+	if strings.HasSuffix(strings.ToLower(path), "template") {
+		if containers := child(child(node, "spec"), "containers"); containers != nil {
+			t, err := o.template(path, resolve(node))
+			return []Template{t}, err
+		}
+	}
+	var templates []Template
+	for i, value := range node.Content {
+		step := "[" + strconv.Itoa(i) + "]"
+		if node.Kind == yaml.MappingNode {
+			if i%2 == 0 {
+				continue
+			}
+			step = "." + node.Content[i-1].Value
+		}
+		found, err := o.findTemplates(strings.TrimPrefix(path+step, "."), value)
+		if err != nil {
+			return nil, err
+		}
+		templates = append(templates, found...)
+	}
+	return templates, nil
+}
+
+// decisiveField matches an unknown field that is probably a misspelt or
+// misplaced one on which the answer depends.
+var decisiveField = regexp.MustCompile(`(?i)(^|\.)(resources\.|(res+ou?r[cs]e|limit|request|(init_?)?container|restart_?policy|cpu|memory)s?$)`)
+
+func (o *Object) template(path string, node *yaml.Node) (Template, error) {
+	t := Template{Path: path, Pod: &v1.Pod{}}
+	unknown, err := o.decode(node, t.Pod)
+	if err != nil {
+		return t, err
+	}
+	// What an API server has stored is valid, if perhaps newer than we are.
+	if scalar(child(o.node, "metadata"), "uid") == "" {
+		for _, field := range unknown {
+			err := o.errorAt(locate(node, field), fmt.Errorf("unknown field %q", field))
+			if decisiveField.MatchString(field) {
+				return t, err
+			}
+			t.Warnings = append(t.Warnings, err)
+		}
+	}
+
+	t.Pod.Name, t.Pod.Namespace = o.Name, o.Namespace
+	if err := setDefaults(t.Pod); err != nil {
+		return t, o.errorAt(node.Line, err)
+	}
+	if field, err := validate(&t.Pod.Spec); err != nil {
+		return t, o.errorAt(locate(node, field), fmt.Errorf("%s: %w", field, err))
+	}
+	return t, nil
+}
+
+// setDefaults runs the API server's own code, which defaults the containers'
+// resources on decoding and the pod's on creation.
+func setDefaults(pod *v1.Pod) error {
+	corev1.SetObjectDefaults_Pod(pod)
+	if pod.Spec.Resources == nil || pod.UID != "" {
+		return nil
+	}
+	var internal core.Pod
+	if err := corev1.Convert_v1_Pod_To_core_Pod(pod, &internal, nil); err != nil {
+		return err
+	}
+	podapi.DefaultPodLevelResources(&internal)
+	return corev1.Convert_core_Pod_To_v1_Pod(&internal, pod, nil)
+}
+
+// validate refuses the resources that the API server would, since no answer
+// about such a pod would be true. It returns the field at fault.
+func validate(spec *v1.PodSpec) (field string, err error) {
+	if len(spec.Containers) == 0 {
+		return "spec.containers", errors.New("the pod has no containers")
+	}
+	if spec.Resources != nil {
+		if err := validateResources(spec.Resources); err != nil {
+			return "spec.resources", err
+		}
+	}
+	for _, list := range []struct {
+		name       string
+		containers []v1.Container
+	}{{"initContainers", spec.InitContainers}, {"containers", spec.Containers}} {
+		for i := range list.containers {
+			if err := validateResources(&list.containers[i].Resources); err != nil {
+				return fmt.Sprintf("spec.%s[%d].resources", list.name, i), err
+			}
+		}
+	}
+	return "", nil
+}
+
+func validateResources(r *v1.ResourceRequirements) error {
+	for _, name := range slices.Sorted(maps.Keys(r.Requests)) {
+		request := r.Requests[name]
+		limit, limited := r.Limits[name]
+		device := v1helper.IsExtendedResourceName(name)
+		_, whole := request.AsScale(0)
+		standard := slices.Contains([]v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory, v1.ResourceEphemeralStorage}, name)
+		switch {
+		case !standard && !v1helper.IsHugePageResourceName(name) && !strings.Contains(string(name), "/"):
+			return fmt.Errorf("%q is not a resource; use cpu, memory, hugepages-SIZE or a name with a domain", name)
+		case request.Sign() < 0:
+			return fmt.Errorf("%s is negative", name)
+		case limited && request.Cmp(limit) > 0:
+			return fmt.Errorf("the request for %s exceeds its limit", name)
+		case !v1helper.IsOvercommitAllowed(name) && (!limited || request.Cmp(limit) != 0):
+			return fmt.Errorf("%s needs a limit equal to its request", name)
+		case device && !whole:
+			return fmt.Errorf("%s must be a whole number", name)
+		}
+	}
+	return nil
+}

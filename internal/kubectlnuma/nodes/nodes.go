@@ -1,0 +1,209 @@
+// Package nodes reports each node's zones and the pods in them.
+//
+// The JSON form of its types is promised to users: fields may be added, but
+// never renamed or removed.
+package nodes
+
+import (
+	"cmp"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/numafit/numafit/internal/cache"
+	"github.com/numafit/numafit/internal/kubectlnuma/cluster"
+	"github.com/numafit/numafit/internal/numa"
+)
+
+// Report is the answer of kubectl numa nodes.
+type Report struct {
+	Nodes []Node `json:"nodes"`
+}
+
+// Node is one node as the scheduler sees it.
+type Node struct {
+	Name string     `json:"name"`
+	Data cache.Data `json:"data"`
+	// Problem says why the topology is invalid, or why only its counts are used.
+	Problem string   `json:"problem,omitempty"`
+	Kubelet *Kubelet `json:"kubelet,omitempty"`
+	Zones   []Zone   `json:"zones"`
+	Pods    []Pod    `json:"pods"`
+}
+
+// Kubelet is the settings that decide admission.
+type Kubelet struct {
+	Policy       numa.Policy `json:"policy"`
+	Scope        numa.Scope  `json:"scope"`
+	StaticCPU    bool        `json:"staticCPU"`
+	StaticMemory bool        `json:"staticMemory"`
+	Options      []string    `json:"options,omitempty"`
+	Unmodelled   []string    `json:"unmodelled,omitempty"`
+}
+
+// Zone is one NUMA zone.
+type Zone struct {
+	ID        int        `json:"id"`
+	Resources []Resource `json:"resources"`
+	// MemoryGroup has the zones that this one's memory in use is tied to.
+	MemoryGroup []int `json:"memoryGroup,omitempty"`
+}
+
+// Resource is in CPUs, bytes or devices. Free is net of InFlight.
+type Resource struct {
+	Name        string `json:"name"`
+	Capacity    int64  `json:"capacity"`
+	Allocatable int64  `json:"allocatable"`
+	InFlight    int64  `json:"inFlight"`
+	Free        int64  `json:"free"`
+
+	bytes bool
+}
+
+// The states of a pod.
+const (
+	StateAdmitted    = "admitted"
+	StateInFlight    = "inFlight"
+	StateTerminating = "terminating"
+	// StateEnded is for a pod that is gone, though the topology still shows it.
+	StateEnded = "ended"
+)
+
+// Pod is a pod that holds something in a zone, or is about to.
+type Pod struct {
+	Namespace string    `json:"namespace,omitempty"`
+	Name      string    `json:"name,omitempty"`
+	UID       types.UID `json:"uid"`
+	State     string    `json:"state"`
+	Static    bool      `json:"static,omitempty"`
+	// Zones is a prediction for a pod in flight, and empty if it is not known.
+	Zones []int `json:"zones"`
+	// CPUs is a cpuset such as "2-5,10". It includes init containers' leftovers.
+	CPUs    string    `json:"cpus,omitempty"`
+	Memory  []Holding `json:"memory,omitempty"`
+	Devices []Holding `json:"devices,omitempty"`
+}
+
+// Holding is an amount of bytes or devices from a set of zones.
+type Holding struct {
+	Resource string `json:"resource"`
+	Amount   int64  `json:"amount"`
+	Zones    []int  `json:"zones"`
+}
+
+// New reports on the cluster's members.
+func New(c *cluster.Cluster) *Report {
+	r := &Report{Nodes: []Node{}}
+	for _, m := range c.Members {
+		r.Nodes = append(r.Nodes, Describe(m))
+	}
+	return r
+}
+
+// Describe reports on one node.
+func Describe(member *cluster.Member) Node {
+	v := member.View
+	n := Node{Name: member.Name, Data: v.Data(), Zones: []Zone{}, Pods: []Pod{}}
+	if v.Fault != nil {
+		n.Problem = v.Fault.Error()
+	}
+	if v.Snapshot == nil {
+		return n
+	}
+	n.Problem, n.Kubelet, n.Zones = v.Snapshot.Warning, kubeletOf(v.Snapshot.Machine.Settings()), zonesOf(v)
+	for _, r := range v.Residents() {
+		if r.Listed == nil && r.Ended || r.Listed != nil && r.Listed.Holding.IsEmpty() {
+			continue
+		}
+		n.Pods = append(n.Pods, podOf(v, &r))
+	}
+	slices.SortFunc(n.Pods, func(a, b Pod) int {
+		return cmp.Or(slices.Compare(a.Zones, b.Zones), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.UID, b.UID))
+	})
+	return n
+}
+
+func kubeletOf(s numa.Settings) *Kubelet {
+	k := &Kubelet{Policy: s.Policy, Scope: s.Scope, StaticCPU: s.StaticCPU, StaticMemory: s.StaticMemory, Unmodelled: s.Unmodelled}
+	for name, on := range map[string]bool{
+		"distribute-cpus-across-numa":      s.DistributeAcrossNUMA,
+		"full-pcpus-only":                  s.FullPCPUsOnly,
+		"prefer-align-cpus-by-uncorecache": s.AlignByUncoreCache,
+		"prefer-closest-numa-nodes":        s.PreferClosest,
+	} {
+		if on {
+			k.Options = append(k.Options, name)
+		}
+	}
+	slices.Sort(k.Options)
+	return k
+}
+
+func zonesOf(v *cache.View) []Zone {
+	m, state := v.Snapshot.Machine, v.State()
+	zones := make([]Zone, m.NumZones())
+	for z, free := range m.Free(state).Zones {
+		zones[z] = Zone{ID: m.ZoneID(z), Resources: []Resource{}}
+		if free.Assignments > 0 {
+			zones[z].MemoryGroup = ZoneIDs(m, free.Cells)
+		}
+		for i := range m.NumResources() {
+			if m.Capacity(i, z) == 0 {
+				continue
+			}
+			r := Resource{
+				Name: m.Resource(i).Name, bytes: m.Resource(i).Kind == numa.KindMemory,
+				Capacity: m.Capacity(i, z), Allocatable: m.Allocatable(i, z), Free: m.Available(state, i, z),
+			}
+			r.InFlight = max(m.Available(&v.Snapshot.State, i, z)-r.Free, 0)
+			zones[z].Resources = append(zones[z].Resources, r)
+		}
+	}
+	return zones
+}
+
+func podOf(v *cache.View, r *cache.Resident) Pod {
+	m := v.Snapshot.Machine
+	pod := Pod{Namespace: r.Namespace, Name: r.Name, UID: r.UID, Static: r.Static, State: StateAdmitted}
+	switch {
+	case r.Ended:
+		pod.State = StateEnded
+	case r.Terminating:
+		pod.State = StateTerminating
+	case r.InFlight:
+		pod.State = StateInFlight
+	}
+	if r.Listed == nil {
+		pod.Zones = ZoneIDs(m, v.ExpectedZones(r.UID))
+		return pod
+	}
+
+	holds := m.Allocation(&r.Listed.Holding)
+	pod.Zones, pod.CPUs = ZoneIDs(m, m.ZonesOf(&r.Listed.Holding)), holds.CPUs.String()
+	for _, b := range holds.Memory {
+		pod.Memory = add(pod.Memory, Holding{b.Resource, b.Size, ZoneIDs(m, b.Zones)})
+	}
+	for _, d := range holds.Devices {
+		pod.Devices = add(pod.Devices, Holding{d.Resource, int64(d.Count), ZoneIDs(m, d.Zones)})
+	}
+	return pod
+}
+
+// add sums the containers' holdings of one resource in one set of zones.
+func add(list []Holding, h Holding) []Holding {
+	i := slices.IndexFunc(list, func(o Holding) bool { return o.Resource == h.Resource && slices.Equal(o.Zones, h.Zones) })
+	if i < 0 {
+		return append(list, h)
+	}
+	list[i].Amount += h.Amount
+	return list
+}
+
+// ZoneIDs returns the kernel's IDs of the zones in a mask.
+func ZoneIDs(m *numa.Machine, zones numa.Mask) []int {
+	ids := []int{}
+	for z := range zones.All() {
+		ids = append(ids, m.ZoneID(z))
+	}
+	return ids
+}

@@ -1,0 +1,62 @@
+package kubectlnuma
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
+
+	"github.com/numafit/numafit/internal/kubectlnuma/cluster"
+)
+
+var errNoCRD = errors.New("the cluster has no NodeResourceTopology CRD; run kubectl numa check")
+
+func (o *options) client() (*cluster.Client, error) {
+	config, err := o.kube.ToRESTConfig()
+	if err != nil {
+		return nil, err
+	}
+	config.WarningHandler = rest.NoWarnings{} // They would be logged as they came.
+	return cluster.NewClient(config)
+}
+
+// read reads the files, or else the live cluster.
+func (o *options) read(ctx context.Context, q cluster.Query) (*cluster.Cluster, error) {
+	selector, err := labels.Parse(o.selector)
+	if err != nil {
+		return nil, fmt.Errorf("--selector: %w", err)
+	}
+	objects, err := o.objects(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	c := cluster.New(ctx, objects)
+	if !selector.Empty() {
+		if len(c.Nodes) == 0 {
+			return nil, errors.New("--selector needs the Node objects, and none were read")
+		}
+		c.Narrow(func(m *cluster.Member) bool { return m.Object != nil && selector.Matches(labels.Set(m.Object.Labels)) })
+	}
+	return c, nil
+}
+
+func (o *options) objects(ctx context.Context, q cluster.Query) (*cluster.Objects, error) {
+	if len(o.from) > 0 {
+		return cluster.Load(o.from, o.In)
+	}
+	client, err := o.client()
+	if err != nil {
+		return nil, err
+	}
+	return client.Fetch(ctx, q)
+}
+
+func (o *options) namespace() (string, error) {
+	if len(o.from) > 0 {
+		return *o.kube.Namespace, nil // The kubeconfig is about some other cluster.
+	}
+	namespace, _, err := o.kube.ToRawKubeConfigLoader().Namespace()
+	return namespace, err
+}
