@@ -153,7 +153,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 		{arg: "-options=[1]", want: "-options"},
 		{file: "resyncPeriod: soon", want: `"soon" is not a duration`},
 		{file: "resyncPeriod: 60", want: "give it a unit"},
-		{file: "enableTaints: maybe", want: "enableTaints"},
+		{file: "enableTaints: maybe", want: "enableTaints must be of type bool, not string"},
 		{file: "a: b\n c: d", want: "line 2"},
 		{file: "leaderElection: {leaseDuration: 5s}", want: "leaseDuration (5s) > renewDeadline (10s)"},
 		{file: "restrictions: {nodeFeatureNamespaceSelector: {matchExpressions: [{key: a, operator: Near}]}}", want: "Near"},

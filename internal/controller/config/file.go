@@ -3,6 +3,8 @@ package config
 import (
 	"bufio"
 	"bytes"
+	"cmp"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -56,6 +58,9 @@ func (c *Config) read(source string, data []byte) error {
 
 // cause drops the YAML library's account of its detour through JSON.
 func cause(err error) error {
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("%s must be of type %s, not %s", cmp.Or(wrong.Field, "the document"), wrong.Type.Kind(), wrong.Value)
+	}
 	for errors.Unwrap(err) != nil {
 		err = errors.Unwrap(err)
 	}
