@@ -176,11 +176,18 @@ func (m Machine) distances(from Zone) []int {
 func (m Machine) Info() *cadvisor.MachineInfo {
 	info := &cadvisor.MachineInfo{}
 	coresOf, sockets := map[int][]cadvisor.Core{}, map[int]bool{}
-	for _, c := range m.Cores() {
-		coresOf[c.Zone] = append(coresOf[c.Zone], cadvisor.Core{
-			Id: c.ID, Threads: c.Threads, SocketID: c.Socket,
-			UncoreCaches: []cadvisor.Cache{{Id: c.L3, Level: 3, Type: "Unified"}},
-		})
+	cores, inZone, inL3 := m.Cores(), map[int]int{}, map[int]int{}
+	for _, c := range cores {
+		inZone[c.Zone]++
+		inL3[c.L3]++
+	}
+	for _, c := range cores {
+		core := cadvisor.Core{Id: c.ID, Threads: c.Threads, SocketID: c.Socket}
+		// cAdvisor takes an L3 of a zone's size for the zone's own cache, and not for an uncore cache.
+		if inL3[c.L3] != inZone[c.Zone] {
+			core.UncoreCaches = []cadvisor.Cache{{Id: c.L3, Level: 3, Type: "Unified"}}
+		}
+		coresOf[c.Zone] = append(coresOf[c.Zone], core)
 		sockets[c.Socket] = true
 		info.NumPhysicalCores++
 		info.NumCores += len(c.Threads)

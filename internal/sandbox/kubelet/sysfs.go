@@ -2,6 +2,7 @@ package kubelet
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing/fstest"
 
@@ -63,7 +64,21 @@ func (t sysfsTree) addCPUs(cores []Core) map[int][]int {
 			t.add(dir+"cache/index3/type", "Unified")
 			t.add(dir+"cache/index3/size", "32768K")
 			t.add(dir+"cache/index3/shared_cpu_list", l3)
+			t.add(dir+"cache/index3/shared_cpu_map", cpuMap(inL3[c.L3], len(all)))
 		}
 	}
 	return inZone
+}
+
+// cpuMap returns CPU IDs as the kernel's bitmap: words of 32 bits in hex, the highest first.
+func cpuMap(ids []int, cpus int) string {
+	words := make([]uint32, (cpus+31)/32)
+	for _, id := range ids {
+		words[id/32] |= 1 << (id % 32)
+	}
+	var text []string
+	for _, word := range slices.Backward(words) {
+		text = append(text, fmt.Sprintf("%08x", word))
+	}
+	return strings.Join(text, ",")
 }
