@@ -8,23 +8,88 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/numafit/numafit/internal/sandbox/controlplane"
+	"github.com/numafit/numafit/internal/sandbox/demo"
 	"github.com/numafit/numafit/internal/version"
 )
 
-func main() {
+func main() { os.Exit(run()) }
+
+func run() int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	root := &cobra.Command{Use: "sandbox", Version: version.Version, SilenceErrors: true, SilenceUsage: true}
-	root.AddCommand(controlPlaneCommand())
-	err := root.ExecuteContext(ctx)
-	stop()
-	if err != nil {
+	defer stop()
+	// With SIGPIPE caught, `sandbox demo | head` cleans up too.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
+	// The API server's packages put a --version of their own among the global flags.
+	pflag.CommandLine = pflag.NewFlagSet("sandbox", pflag.ContinueOnError)
+	root := &cobra.Command{
+		Use:     "sandbox",
+		Short:   "Run numafit against a real API server and the kubelet's real admission code",
+		Version: version.Version,
+
+		SilenceErrors: true, SilenceUsage: true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+	}
+	root.AddCommand(demoCommand(), upCommand(), controlPlaneCommand())
+	switch err := root.ExecuteContext(ctx); {
+	case err == nil:
+		return 0
+	case ctx.Err() != nil:
+		fmt.Fprintln(os.Stderr, "sandbox: interrupted")
+		return 130
+	default:
 		fmt.Fprintln(os.Stderr, "sandbox:", err)
-		os.Exit(1)
+		return 1
+	}
+}
+
+func demoCommand() *cobra.Command {
+	o := demo.Defaults()
+	return &cobra.Command{
+		Use:     "demo",
+		Short:   "Give one workload to the stock scheduler and to numafit, and compare",
+		Args:    cobra.NoArgs,
+		PreRunE: findBin(&o),
+		RunE:    func(cmd *cobra.Command, _ []string) error { return demo.Compare(cmd.Context(), o, cmd.OutOrStdout()) },
+	}
+}
+
+func upCommand() *cobra.Command {
+	o := demo.Defaults()
+	cmd := &cobra.Command{
+		Use:     "up",
+		Short:   "Keep a cluster up until Ctrl-C, and print its kubeconfig",
+		Args:    cobra.NoArgs,
+		PreRunE: findBin(&o),
+		RunE:    func(cmd *cobra.Command, _ []string) error { return demo.Up(cmd.Context(), o, cmd.OutOrStdout()) },
+	}
+	flags, k := cmd.Flags(), &o.Kubelet
+	flags.IntVar(&o.Nodes, "nodes", o.Nodes, "number of nodes")
+	flags.StringVar(&k.TopologyPolicy, "topology-manager-policy", k.TopologyPolicy, "none, best-effort, restricted or single-numa-node")
+	flags.StringVar(&k.TopologyScope, "topology-manager-scope", k.TopologyScope, "container or pod")
+	flags.StringToStringVar(&k.TopologyOptions, "topology-manager-policy-options", nil, "such as prefer-closest-numa-nodes=true")
+	flags.StringVar(&k.CPUPolicy, "cpu-manager-policy", k.CPUPolicy, "none or static")
+	flags.StringToStringVar(&k.CPUOptions, "cpu-manager-policy-options", nil, "such as full-pcpus-only=true")
+	flags.StringVar(&k.MemoryPolicy, "memory-manager-policy", k.MemoryPolicy, "None or Static")
+	return cmd
+}
+
+// findBin looks for the other commands beside this one, wherever a link to it may be.
+func findBin(o *demo.Options) func(*cobra.Command, []string) error {
+	return func(*cobra.Command, []string) error {
+		self, err := os.Executable()
+		if err == nil {
+			self, err = filepath.EvalSymlinks(self)
+		}
+		o.Bin = filepath.Dir(self)
+		return err
 	}
 }
 
