@@ -1,0 +1,226 @@
+package install
+
+import (
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"sigs.k8s.io/yaml"
+
+	"github.com/numafit/numafit/internal/sandbox"
+	"github.com/numafit/numafit/test/integration/harness"
+)
+
+// A pod stands in for the container runtime. It runs a pod template's program
+// as a process with the template's arguments, environment and files, and with
+// a token bound to a real Pod object. Only what a pod gets from its network and
+// from the in-cluster configuration is added: a port, and where the token is.
+type pod struct {
+	*v1.Pod
+	*sandbox.Process
+	h                 *harness.Harness
+	node              *sandbox.Node
+	token, kubeconfig string
+	// mounts maps paths in the container to paths here.
+	mounts map[string]string
+}
+
+func newPod(h *harness.Harness, template v1.PodTemplateSpec, node *sandbox.Node) *pod {
+	h.T.Helper()
+	object := &v1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+	object.GenerateName, object.Spec.NodeName = template.Spec.ServiceAccountName+"-", node.Name
+	object, err := h.Client.CoreV1().Pods(namespace).Create(h.T.Context(), object, metav1.CreateOptions{})
+	h.Must(err)
+	p := &pod{Pod: object, h: h, node: node, mounts: map[string]string{}}
+	p.issueToken()
+	for _, volume := range p.Spec.Volumes {
+		for _, mount := range p.container().VolumeMounts {
+			if mount.Name == volume.Name {
+				p.mounts[mount.MountPath] = p.folderOf(volume)
+			}
+		}
+	}
+	return p
+}
+
+func (p *pod) container() *v1.Container { return &p.Spec.Containers[0] }
+
+func (p *pod) issueToken() {
+	h := p.h
+	request, err := h.Client.CoreV1().ServiceAccounts(namespace).CreateToken(h.T.Context(), p.Spec.ServiceAccountName,
+		&authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
+			BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: p.Pod.Name},
+		}}, metav1.CreateOptions{})
+	h.Must(err)
+	p.token = request.Status.Token
+
+	config, err := clientcmd.LoadFromFile(h.Kubeconfig)
+	h.Must(err)
+	for user := range config.AuthInfos {
+		config.AuthInfos[user] = &clientcmdapi.AuthInfo{Token: p.token}
+	}
+	p.kubeconfig = filepath.Join(h.T.TempDir(), "kubeconfig")
+	h.Must(clientcmd.WriteToFile(*config, p.kubeconfig))
+}
+
+func (p *pod) folderOf(volume v1.Volume) string {
+	h := p.h
+	if volume.HostPath != nil {
+		return map[string]string{
+			"/sys":             p.node.Kubelet.SysfsDir(),
+			"/var/lib/kubelet": p.node.Kubelet.StateDir(),
+		}[volume.HostPath.Path]
+	}
+	dir := h.T.TempDir()
+	if volume.ConfigMap != nil {
+		configMap, err := h.Client.CoreV1().ConfigMaps(namespace).Get(h.T.Context(), volume.ConfigMap.Name, metav1.GetOptions{})
+		h.Must(err)
+		for name, content := range configMap.Data {
+			h.Must(os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
+		}
+	}
+	return dir
+}
+
+// localPath fails the test if a path lies in no mount, since the image has nothing there.
+func (p *pod) localPath(path string) string {
+	for dir := path; dir != "/"; dir = filepath.Dir(dir) {
+		if local, ok := p.mounts[dir]; ok {
+			return local + strings.TrimPrefix(path, dir)
+		}
+	}
+	p.h.T.Fatalf("%s mounts nothing at %s", p.container().Name, path)
+	return ""
+}
+
+// start runs the program, and waits until both of its probes succeed.
+func (p *pod) start(portFlag string, extraArgs ...string) *pod {
+	h, c := p.h, p.container()
+	h.T.Helper()
+	port, err := sandbox.FreePort()
+	h.Must(err)
+	command := sandbox.Command{
+		Name: c.Command[0],
+		URL:  fmt.Sprintf("%s://127.0.0.1:%d", strings.ToLower(string(c.ReadinessProbe.HTTPGet.Scheme)), port),
+	}
+	for _, arg := range c.Args {
+		if flag, path, _ := strings.Cut(arg, "="); filepath.IsAbs(path) {
+			arg = flag + "=" + p.localPath(path)
+		}
+		command.Args = append(command.Args, arg)
+	}
+	command.Args = append(append(command.Args, portFlag+"="+strconv.Itoa(port)), extraArgs...)
+	fields := map[string]string{"spec.nodeName": p.node.Name, "metadata.namespace": namespace, "status.hostIP": "127.0.0.1"}
+	for _, env := range c.Env {
+		command.Env = append(command.Env, env.Name+"="+fields[env.ValueFrom.FieldRef.FieldPath])
+	}
+
+	p.Process = h.Run(command)
+	h.Must(p.WaitReady(h.T.Context()))
+	for _, probe := range []*v1.Probe{c.LivenessProbe, c.ReadinessProbe} {
+		_, err := p.Get(h.T.Context(), probe.HTTPGet.Path)
+		h.Must(err)
+	}
+	return p
+}
+
+func startScheduler(h *harness.Harness, node *sandbox.Node) *pod {
+	h.T.Helper()
+	p := newPod(h, deployment(h, "scheduler"), node)
+	// With --config, the scheduler takes its kubeconfig from that file alone.
+	file, err := os.OpenFile(p.localPath("/etc/numafit/config.yaml"), os.O_APPEND|os.O_WRONLY, 0)
+	h.Must(err)
+	_, err = fmt.Fprintf(file, "\nclientConnection: {kubeconfig: %q}\n", p.kubeconfig)
+	h.Must(err)
+	h.Must(file.Close())
+	_, cert, key := h.TLSFiles()
+	return p.start("--secure-port", "--bind-address=127.0.0.1", "--tls-cert-file="+cert, "--tls-private-key-file="+key,
+		"--authentication-kubeconfig="+p.kubeconfig, "--authorization-kubeconfig="+p.kubeconfig,
+		"--authentication-tolerate-lookup-failure=false")
+}
+
+func startController(h *harness.Harness, node *sandbox.Node) *pod {
+	h.T.Helper()
+	p := newPod(h, deployment(h, "controller"), node)
+	return p.start("-port", "-kubeconfig="+p.kubeconfig)
+}
+
+func startUpdater(h *harness.Harness, node *sandbox.Node) *pod {
+	h.T.Helper()
+	p := newPod(h, updaterTemplate(h), node)
+	return p.start("-port", "-kubeconfig="+p.kubeconfig,
+		"-api-auth-token-file="+writeTemp(h.T, p.token), "-kubelet-config-uri="+serveConfigz(h, node))
+}
+
+func deployment(h *harness.Harness, component string) v1.PodTemplateSpec {
+	h.T.Helper()
+	object, err := h.Client.AppsV1().Deployments(namespace).Get(h.T.Context(), "numafit-"+component, metav1.GetOptions{})
+	h.Must(err)
+	return object.Spec.Template
+}
+
+func updaterTemplate(h *harness.Harness) v1.PodTemplateSpec {
+	h.T.Helper()
+	object, err := h.Client.AppsV1().DaemonSets(namespace).Get(h.T.Context(), "numafit-updater", metav1.GetOptions{})
+	h.Must(err)
+	return object.Spec.Template
+}
+
+// serveConfigz returns the URL of a node's configz, which asks the API server about each caller as a kubelet does.
+func serveConfigz(h *harness.Harness, node *sandbox.Node) string {
+	config, err := os.ReadFile(node.Kubelet.ConfigPath())
+	h.Must(err)
+	config, err = yaml.YAMLToJSON(config)
+	h.Must(err)
+
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		review, err := h.Client.AuthenticationV1().TokenReviews().Create(r.Context(), &authenticationv1.TokenReview{
+			Spec: authenticationv1.TokenReviewSpec{Token: strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")},
+		}, metav1.CreateOptions{})
+		configz := authorizationv1.ResourceAttributes{Verb: "get", Resource: "nodes", Subresource: "configz", Name: node.Name}
+		if err != nil || authorize(r.Context(), h, review.Status.User.Username, configz) != nil {
+			http.Error(w, "forbidden", http.StatusForbidden)
+			return
+		}
+		_ = json.NewEncoder(w).Encode(map[string]json.RawMessage{"kubeletconfig": config}) // The updater reports a broken reply.
+	}))
+	_, cert, key := h.TLSFiles()
+	pair, err := tls.LoadX509KeyPair(cert, key)
+	h.Must(err)
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{pair}}
+	server.StartTLS()
+	h.T.Cleanup(server.Close)
+	return server.URL + "/configz"
+}
+
+// scrape returns the program's metrics as a member of a group sees them.
+func (p *pod) scrape(group string) string {
+	h := p.h
+	user, err := h.User("prometheus", group)
+	h.Must(err)
+	client, err := rest.HTTPClientFor(user.Config)
+	h.Must(err)
+	response, err := client.Get(p.URL + "/metrics")
+	h.Must(err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	h.Must(err)
+	if response.StatusCode != http.StatusOK {
+		h.T.Fatalf("the %s's metrics: %s: %s", p.container().Name, response.Status, body)
+	}
+	return string(body)
+}
