@@ -42,7 +42,10 @@ func (m *Machine) MonotoneVerdict(d *Demand) bool {
 	case s.Policy == PolicyNone || s.Policy == PolicyBestEffort:
 		return !t.memory
 	case s.Scope == ScopePod:
-		return !t.memoryOutsidePod && (single || !t.initMemory)
+		// With no memory hint for the pod as a whole, and no CPUs to hold it in
+		// one place, each container gets in wherever it can.
+		scatters := t.memory && t.containers > 1 && t.cpuContainers == 0
+		return !scatters && !t.memoryOutsidePod && (single || !t.initMemory)
 	default:
 		return t.containers == 1
 	}

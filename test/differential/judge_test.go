@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/cpuset"
 	"pgregory.net/rapid"
 
 	"github.com/numafit/numafit/internal/nrt"
@@ -19,6 +20,10 @@ type judge struct {
 	t       testingT
 	seen    *nrt.Snapshot
 	verdict numa.Verdict
+	// doubleBooked is set once the kubelet has given one CPU to two pods, as it
+	// can on a machine with sockets of different sizes. Its own state is then
+	// inconsistent, and nothing that follows can be compared.
+	doubleBooked bool
 }
 
 // testingT is what *testing.T and *rapid.T have in common.
@@ -72,7 +77,14 @@ func (j *judge) admit(pod *v1.Pod) kubelet.Result {
 		return kubelet.Result{Reason: v.Refusal.Rule.KubeletReason()}
 	}
 
+	granted := cpuset.New()
+	j.AfterContainer = func(pod *v1.Pod, _ string) {
+		for _, h := range j.Holdings(pod) {
+			granted = granted.Union(h.CPUs)
+		}
+	}
 	result := j.Admit(pod)
+	j.AfterContainer = nil
 	switch {
 	case result.Admit && len(v.Outcomes) == 0, !v.Admitted() && v.Refusal.Rule.KubeletReason() == "":
 		j.t.Fatalf("the kubelet says %+v, but the model: %s\nfree: %+v", result, v.Refusal.Message(demand), before)
@@ -80,6 +92,9 @@ func (j *judge) admit(pod *v1.Pod) kubelet.Result {
 		j.t.Fatalf("the model admits a pod that the kubelet rejects: %s\nfree: %+v", result.Message, before)
 	case !result.Admit && !v.Random && result.Reason != v.Refusal.Rule.KubeletReason():
 		j.t.Fatalf("the kubelet says %q, but the model: %s\nfree: %+v", result.Message, v.Refusal.Message(demand), before)
+	}
+	if j.doubleBooked = !granted.Intersection(j.AllocatableCPUs()).IsSubsetOf(before.CPUs); j.doubleBooked {
+		return result
 	}
 	if !result.Admit {
 		j.purgeIfOrderMatters()

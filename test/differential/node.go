@@ -7,6 +7,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
 	v1 "k8s.io/api/core/v1"
@@ -40,20 +42,23 @@ func NewNode(machine kubelet.Machine, config kubelet.Config) (*Node, error) {
 	return &Node{Kubelet: k, topology: topology, reader: reader}, nil
 }
 
-// Publish returns the object that the updater would write now.
-func (n *Node) Publish(ctx context.Context) (*v1alpha2.NodeResourceTopology, error) {
+func (n *Node) settings() nrt.Kubelet {
 	c := n.Config()
-	settings := nrt.Kubelet{
+	return nrt.Kubelet{
 		TopologyPolicy: c.TopologyPolicy, TopologyScope: c.TopologyScope, TopologyOptions: c.TopologyOptions,
 		CPUPolicy: c.CPUPolicy, CPUOptions: c.CPUOptions, MemoryPolicy: c.MemoryPolicy, FeatureGates: c.FeatureGates,
 	}
+}
+
+// Publish returns the object that the updater would write now.
+func (n *Node) Publish(ctx context.Context) (*v1alpha2.NodeResourceTopology, error) {
 	var running []*v1.Pod
 	for _, pod := range n.Pods() {
 		inAPI := *pod
 		inAPI.Status.Phase = v1.PodRunning
 		running = append(running, &inAPI)
 	}
-	report, err := n.reader.Snapshot(ctx, n.topology, settings, running)
+	report, err := n.reader.Snapshot(ctx, n.topology, n.settings(), running)
 	if err != nil {
 		return nil, fmt.Errorf("scanning the kubelet: %w", err)
 	}
@@ -71,4 +76,28 @@ func (n *Node) Observe(ctx context.Context) (*nrt.Snapshot, error) {
 		err = fmt.Errorf("the decoder fell back to counts: %s", s.Warning)
 	}
 	return s, err
+}
+
+// ObserveCounts is Observe for an object such as other publishers write: counts
+// per zone, taken from podresources alone, with the policy and the scope.
+func (n *Node) ObserveCounts(ctx context.Context) (*nrt.Snapshot, error) {
+	in := &snapshot.Input{Topology: n.topology, Kubelet: n.settings(), CountsOnly: true, Overdue: snapshot.AtRest}
+	reader := snapshot.Reader{PodResources: n.PodResources()}
+	if err := reader.Read(ctx, in); err != nil {
+		return nil, fmt.Errorf("reading podresources: %w", err)
+	}
+	report, err := snapshot.Build(in)
+	if err != nil {
+		return nil, fmt.Errorf("counting resources: %w", err)
+	}
+	object, err := nrt.Encode("node", report)
+	if err != nil {
+		return nil, err
+	}
+	isOurs := func(a v1alpha2.AttributeInfo) bool { return strings.HasPrefix(a.Name, "numafit.io/") }
+	object.Attributes = slices.DeleteFunc(object.Attributes, isOurs)
+	for i := range object.Zones {
+		object.Zones[i].Attributes = slices.DeleteFunc(object.Zones[i].Attributes, isOurs)
+	}
+	return n.decoder.Decode(object)
 }

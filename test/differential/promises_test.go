@@ -91,7 +91,9 @@ func TestShortcutsKeepTheirPromises(t *testing.T) {
 		node := gen.Nodes().Draw(t, "node")
 		j := newJudge(t, node.Machine, node.Config)
 		for i := range 8 {
-			j.admit(node.Pods(fmt.Sprint("pod", i)).Draw(t, "admit").Pod)
+			if j.admit(node.Pods(fmt.Sprint("pod", i)).Draw(t, "admit").Pod); j.doubleBooked {
+				return
+			}
 			for range 4 {
 				d := numa.Compile(node.Pods("probe").Draw(t, "probe").Pod)
 				checkAnywhere(t, j, d)
