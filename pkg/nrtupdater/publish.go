@@ -55,9 +55,11 @@ type outlet struct {
 	text []byte
 
 	recheck, wasWatching bool
-	// setbacks counts the recent writes that failed or had to undo someone else's.
-	setbacks           int
-	lastSetback, retry time.Time
+	// failures counts the writes in a row that failed, and repairs those that undid someone else's.
+	failures, repairs int
+	lastRepair        time.Time
+	// retry is when the next write may be made, or zero if none is waiting.
+	retry time.Time
 }
 
 func newPublisher(options *Options, client *cluster.Client, status *status, notify func()) *publisher {
@@ -168,7 +170,7 @@ func (p *publisher) write(ctx context.Context, o *outlet) error {
 	}
 	// Another publisher on the node would otherwise have the two overwrite each other without pause.
 	disturbed := o.object.Disturbed()
-	if disturbed && o.retry.IsZero() && o.setBack() > 3 {
+	if disturbed && o.retry.IsZero() && o.yield() {
 		p.status.note(ctx, noteRival, "Something else keeps changing the object; is another topology updater running on this node?", nil)
 		return nil
 	}
@@ -176,10 +178,11 @@ func (p *publisher) write(ctx context.Context, o *outlet) error {
 	o.retry = time.Time{}
 	wrote, err := o.object.Publish(ctx, o.want, o.recheck)
 	if err != nil {
-		o.setBack()
+		o.retry = time.Now().Add(backoff(o.failures, firstRewrite, lastRewrite))
+		o.failures++
 		return p.status.record(ctx, o.source, err)
 	}
-	o.recheck = false
+	o.recheck, o.failures = false, 0
 	if wrote {
 		klog.FromContext(ctx).V(2).Info("Published", "resource", resource, "restored", disturbed)
 		p.status.wrote(o.source)
@@ -187,13 +190,17 @@ func (p *publisher) write(ctx context.Context, o *outlet) error {
 	return p.status.record(ctx, o.source, nil)
 }
 
-// setBack schedules a retry, and returns how many setbacks there have been in a row.
-func (o *outlet) setBack() int {
-	now := time.Now()
-	if now.Sub(o.lastSetback) > 2*backoff(o.setbacks, firstRewrite, lastRewrite)+time.Second {
-		o.setbacks = 0
+// yield counts a repair, and puts it off if there have been many in a row.
+func (o *outlet) yield() bool {
+	const promptRepairs = 5
+	if time.Since(o.lastRepair) > time.Second {
+		o.repairs = 0
 	}
-	o.lastSetback, o.retry = now, now.Add(backoff(o.setbacks, firstRewrite, lastRewrite))
-	o.setbacks++
-	return o.setbacks
+	o.lastRepair = time.Now()
+	if o.repairs++; o.repairs <= promptRepairs {
+		return false
+	}
+	o.retry = o.lastRepair.Add(backoff(o.repairs-promptRepairs, firstRewrite, lastRewrite))
+	o.lastRepair = o.retry
+	return true
 }

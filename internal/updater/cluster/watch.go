@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// forbiddenRetry is how often a watch that RBAC forbids is tried again.
-	forbiddenRetry = time.Minute
+	// forbiddenSlowdown stretches the back-off of a watch that RBAC forbids, which is likely to last.
+	forbiddenSlowdown = 8
 	// minWatchTime keeps a node at rest from making requests just to renew its watches.
 	minWatchTime = 30 * time.Minute
 )
@@ -93,7 +93,7 @@ func (w *watcher) run(ctx context.Context, source cache.ListerWatcherWithContext
 		}
 		delay := outer.Step()
 		if apierrors.IsForbidden(err) {
-			delay = wait.Jitter(forbiddenRetry, 0.5)
+			delay *= forbiddenSlowdown
 		}
 		select {
 		case <-ctx.Done():

@@ -1,0 +1,208 @@
+package updater
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/k8stopologyawareschedwg/podfingerprint"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/numafit/numafit/internal/nrt"
+	"github.com/numafit/numafit/internal/sandbox"
+	"github.com/numafit/numafit/internal/sandbox/kubelet"
+	"github.com/numafit/numafit/internal/sandbox/pods"
+	"github.com/numafit/numafit/test/integration/harness"
+)
+
+// withMemory is two zones of 8 CPUs, with 63 and 64 GiB allocatable under the static memory policy.
+func withMemory() sandbox.NodeSpec {
+	spec := harness.Zones(8, 8)
+	spec.Config.MemoryPolicy = kubelet.MemoryStatic
+	return spec
+}
+
+func bigInit() *v1.Pod {
+	return pods.New("big-init", pods.Init("init", pods.CPU(6)), pods.App("app", pods.CPU(2)))
+}
+
+func TestDevicesThatComeLateOrFail(t *testing.T) {
+	f := setUp(t, harness.Zones(8, 8))
+	f.start()
+	devices := kubelet.DevicesPerZone(pods.GPU, 4, 4)
+	f.Must(f.node.SetDevices(t.Context(), pods.GPU, devices))
+	f.waitFree(pods.GPU, 4, 4)
+
+	f.Must(f.node.Kubelet.SetHealthy(pods.GPU, devices[0].ID, false))
+	f.waitFree(pods.GPU, 3, 4)
+	for _, r := range f.object().Zones[0].Resources {
+		if r.Name == pods.GPU && (r.Capacity.Value() != 4 || r.Allocatable.Value() != 3) {
+			t.Errorf("zone 0 has capacity %s and allocatable %s, want 4 and 3", &r.Capacity, &r.Allocatable)
+		}
+	}
+
+	// The kubelet writes no checkpoint for a plugin that goes away. Only the plugin's socket shows it.
+	socket := filepath.Join(f.node.Kubelet.StateDir(), "device-plugins", "gpu.sock")
+	f.write(socket, "")
+	f.node.Kubelet.DisconnectPlugin(pods.GPU)
+	f.Must(os.Remove(socket))
+	f.waitFree(pods.GPU, 0, 0)
+}
+
+func TestAFractionalContainerHoldsMemoryAndNoCPU(t *testing.T) {
+	f := setUp(t, withMemory())
+	f.start()
+	pod := f.run(pods.New("mixed",
+		pods.App("pinned", pods.CPU(4), pods.Memory("2Gi")),
+		pods.App("shared", pods.Amount("cpu", "500m"), pods.Memory("1Gi"))))
+	f.waitCovered(pod)
+	f.waitFree("cpu", 4, 8)
+	f.waitFree("memory", 60*kubelet.GiB, 64*kubelet.GiB)
+}
+
+func TestAnInitContainerKeepsItsCPUs(t *testing.T) {
+	f := setUp(t, harness.Zones(8, 8))
+	f.start()
+	f.waitCovered(f.run(bigInit()))
+	f.waitFree("cpu", int64(f.node.Kubelet.FreeCPUs().Size()-8), 8)
+	if free := f.node.Kubelet.FreeCPUs().Size(); free > 10 {
+		t.Errorf("the kubelet has %d free CPUs, so the case shows nothing", free)
+	}
+}
+
+func TestAPodsEndIsPublishedThoughNoCheckpointChanges(t *testing.T) {
+	for name, end := range map[string]func(fixture, *v1.Pod){
+		"deleted":          func(f fixture, pod *v1.Pod) { f.Delete(pod) },
+		"deleted by force": func(f fixture, pod *v1.Pod) { f.Must(f.ForceDelete(f.T.Context(), pod)) },
+		"completed":        func(f fixture, pod *v1.Pod) { f.Must(f.node.Complete(pod)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			spec := withMemory()
+			spec.Machine.Devices = kubelet.DevicesPerZone(pods.GPU, 1, 1)
+			f := setUp(t, spec)
+			f.start()
+			pod := f.run(pods.New("only", pods.App("app", pods.CPU(4), pods.GPUs(1))))
+			f.waitCovered(pod)
+			end(f, pod)
+			f.waitCovered()
+			f.waitFree("cpu", 8, 8)
+			f.waitFree(pods.GPU, 1, 1)
+			f.waitFree("memory", 63*kubelet.GiB, 64*kubelet.GiB)
+		})
+	}
+}
+
+func TestAForceDeletedPodStaysChargedUntilTheKubeletDropsIt(t *testing.T) {
+	f := setUp(t, harness.Zones(8, 8))
+	f.start()
+	pod := f.run(pods.Pinned("a", 4))
+	f.waitCovered(pod)
+	f.node.Pause()
+	f.Must(f.ForceDelete(t.Context(), pod))
+	f.waitCovered()
+	f.waitFree("cpu", 4, 8)
+	f.node.Resume()
+	f.waitFree("cpu", 8, 8)
+}
+
+func TestAListedPodIsLeftOutUntilItIsAdmitted(t *testing.T) {
+	spec := harness.Zones(8, 8)
+	spec.AdmitDelay = time.Hour
+	f := setUp(t, spec)
+	p := f.start("-sleep-interval=50ms")
+	pod := f.Create(pods.Pinned("waiting", 4, pods.OnNode(f.node.Name)))
+	f.Eventually(func() error {
+		if len(f.node.Kubelet.Pods()) == 0 {
+			return fmt.Errorf("the kubelet does not list %s", pod.Name)
+		}
+		return nil
+	})
+	f.waitScans(p, 3)
+	f.waitCovered()
+	f.waitFree("cpu", 8, 8)
+	f.waitFor(func(s *nrt.Snapshot) error { return podfingerprint.NewFingerprint(0).Check(s.Fingerprint) })
+}
+
+func TestAStaticPodIsCoveredByItsConfigHash(t *testing.T) {
+	f := setUp(t, harness.Zones(8, 8))
+	f.start()
+	static := pods.Pinned("static", 2)
+	static.Namespace = f.Namespace
+	_, err := f.node.AddStaticPod(t.Context(), static)
+	f.Must(err)
+	f.waitCovered(static)
+	f.waitFor(func(s *nrt.Snapshot) error {
+		if !s.Pods[0].Static {
+			return fmt.Errorf("pod %s is not marked static", s.Pods[0].UID)
+		}
+		return nil
+	})
+}
+
+func TestOddDevicesAndZones(t *testing.T) {
+	const stray, shared = "example.com/stray", "example.com/shared"
+	spec := withMemory()
+	spec.Machine.Zones[0].HugePages = map[int64]int{2 * kubelet.MiB: 4}
+	spec.Machine.Devices = append(kubelet.Devices(stray, 1, 7), kubelet.Devices(shared, 1, 0, 1)...)
+	f := setUp(t, spec)
+	f.Must(os.RemoveAll(filepath.Join(f.node.Kubelet.SysfsDir(), "devices/system/node/node1/hugepages")))
+	f.start()
+	f.waitFree(shared, 1, 1)
+	f.waitCovered(f.run(pods.New("a", pods.App("app", pods.Count(shared, 1)))))
+	f.waitFree(shared, 0, 0)
+	if zones := f.object().Zones; len(zones) != 2 {
+		t.Errorf("got %d zones, want 2", len(zones))
+	}
+}
+
+func TestWithoutCheckpointsItSaysWhatItLoses(t *testing.T) {
+	f := setUp(t, withMemory())
+	p := f.start("-kubelet-state-dir=")
+	f.waitCovered(f.run(pods.New("a", pods.App("app", pods.CPU(4), pods.Memory("3Gi")))))
+	f.waitFree("cpu", 4, 8)
+	f.waitFree("memory", 60*kubelet.GiB, 64*kubelet.GiB)
+	f.wantLoggedOnce(p, "CPUs that init containers keep will look free")
+}
+
+func TestTheFingerprintCoversEveryAdmittedPod(t *testing.T) {
+	f := setUp(t, harness.Zones(8, 8))
+	f.start()
+	want := podfingerprint.NewFingerprint(2)
+	f.Must(want.AddPod(f.run(pods.Pinned("pinned", 1))))
+	f.Must(want.AddPod(f.run(pods.New("best-effort", pods.App("app")))))
+	f.waitFor(func(s *nrt.Snapshot) error { return want.Check(s.Fingerprint) })
+}
+
+func TestANodeAtRestMakesNoRequest(t *testing.T) {
+	f := setUp(t, harness.Zones(60, 60))
+	all := f.Replicas(100, pods.Pinned("a", 1, pods.OnNode(f.node.Name)))
+	f.WaitTally(sandbox.Tally{Admitted: 100})
+	proxy := f.Proxy()
+	p := f.start("-kubeconfig="+proxy.Kubeconfig, "-sleep-interval=20ms")
+	f.waitCovered(all...)
+	f.waitScans(p, 2)
+	for _, r := range proxy.Requests() {
+		if filepath.Base(filepath.Dir(r.Path)) == "pods" || filepath.Base(r.Path) == "pods" && r.Query.Get("fieldSelector") != "spec.nodeName="+f.node.Name {
+			t.Errorf("request %s is not for the node's pods as a whole", r)
+		}
+	}
+	proxy.Reset()
+	f.waitScans(p, 10)
+	if requests := proxy.Requests(); len(requests) > 0 {
+		t.Errorf("ten scans made these requests: %v", requests)
+	}
+}
+
+func TestScansStayInsideTheKubeletsRateLimit(t *testing.T) {
+	f := setUp(t, harness.Zones(8, 8))
+	start := time.Now()
+	p := f.start("-sleep-interval=1ms")
+	f.waitScans(p, 10)
+	// A slow machine can only lower the rate.
+	requests := 2 * f.Metric(p, "numafit_updater_scans_total")
+	if allowed := 8 + 35*time.Since(start).Seconds(); requests > allowed {
+		t.Errorf("made %v podresources requests, want at most %.0f", requests, allowed)
+	}
+}

@@ -1,0 +1,225 @@
+package updater
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/numafit/numafit/internal/nrt"
+	"github.com/numafit/numafit/internal/numa"
+	"github.com/numafit/numafit/internal/sandbox/kubelet"
+	"github.com/numafit/numafit/internal/sandbox/pods"
+	"github.com/numafit/numafit/internal/updater/checkpoint"
+	"github.com/numafit/numafit/internal/updater/snapshot"
+	"github.com/numafit/numafit/internal/updater/sysfs"
+)
+
+// TestEverySnapshotIsAStateThatTheKubeletPassedThrough scans without pause while a kubelet admits, rejects,
+// starts and ends pods, so that scans fall between its writes. The pod view lags, and names are reused.
+func TestEverySnapshotIsAStateThatTheKubeletPassedThrough(t *testing.T) {
+	t.Parallel()
+	seeds := uint64(12)
+	if os.Getenv("NUMAFIT_SOAK") != "" {
+		seeds = 1000
+	}
+	for seed := range seeds {
+		w := newWorld(t, seed)
+		ctx, stop := context.WithCancel(t.Context())
+		scanned := map[string]bool{}
+		var scanner sync.WaitGroup
+		scanner.Go(func() {
+			for reader := w.newReader(); ctx.Err() == nil; {
+				if report := w.scan(reader, w.laggingPods()); report != nil {
+					scanned[w.key(report)] = true
+				}
+			}
+		})
+		for range 40 {
+			w.step()
+		}
+		stop()
+		scanner.Wait()
+		for key := range scanned {
+			if !w.passed[key] {
+				t.Errorf("seed %d: the kubelet was never in the state %s", seed, key)
+			}
+		}
+		if err := w.kubelet.Close(); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+// world is a kubelet, the API server's view of its pods, and the states that it has been in.
+type world struct {
+	t        *testing.T
+	seed     uint64
+	random   *rand.Rand
+	kubelet  *kubelet.Kubelet
+	topology *sysfs.Topology
+	settings nrt.Kubelet
+	reader   *snapshot.Reader
+	passed   map[string]bool
+
+	mu sync.Mutex
+	// views has the API server's pods after each of its changes.
+	views [][]*v1.Pod
+}
+
+func newWorld(t *testing.T, seed uint64) *world {
+	w := &world{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), passed: map[string]bool{}, views: [][]*v1.Pod{nil}}
+	policies := []string{kubelet.PolicyNone, kubelet.PolicyBestEffort, kubelet.PolicyRestricted, kubelet.PolicySingleNUMANode}
+	w.settings = nrt.Kubelet{
+		TopologyPolicy: policies[seed%4], TopologyScope: []string{kubelet.ScopeContainer, kubelet.ScopePod}[seed/4%2],
+		CPUPolicy: kubelet.CPUStatic, MemoryPolicy: kubelet.MemoryStatic,
+	}
+	machine := kubelet.Machine{
+		Zones:   kubelet.UniformZones(3, 6, 8*kubelet.GiB),
+		Devices: append(kubelet.DevicesPerZone(pods.GPU, 2, 2), kubelet.Devices(pods.GPU, 1, 1, 2)...),
+	}
+	var err error
+	w.kubelet, err = kubelet.New(machine, kubelet.Config{
+		TopologyPolicy: w.settings.TopologyPolicy, TopologyScope: w.settings.TopologyScope, CPUPolicy: kubelet.CPUStatic, MemoryPolicy: kubelet.MemoryStatic,
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if w.topology, err = sysfs.ReadFS(machine.Sysfs()); err != nil {
+		t.Fatal(err)
+	}
+	w.reader = w.newReader()
+	w.record()
+	return w
+}
+
+func (w *world) newReader() *snapshot.Reader {
+	return &snapshot.Reader{PodResources: w.kubelet.PodResources(), Checkpoints: checkpoint.Store{Dir: w.kubelet.StateDir()}}
+}
+
+// scan returns nil if the sources disagree.
+func (w *world) scan(reader *snapshot.Reader, view []*v1.Pod) *nrt.Report {
+	report, err := reader.Snapshot(w.t.Context(), w.topology, w.settings, view)
+	if err != nil && !errors.Is(err, snapshot.ErrUnsettled) {
+		w.t.Errorf("seed %d: %v", w.seed, err)
+	}
+	return report
+}
+
+func (w *world) key(report *nrt.Report) string {
+	report.Fingerprint = ""
+	obj, err := nrt.Encode("node", report)
+	key, jsonErr := json.Marshal(obj)
+	if err := errors.Join(err, jsonErr); err != nil {
+		w.t.Errorf("seed %d: %v", w.seed, err)
+	}
+	return string(key)
+}
+
+func (w *world) pods() []*v1.Pod { return w.views[len(w.views)-1] }
+
+func (w *world) laggingPods() []*v1.Pod {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.views[max(len(w.views)-1-rand.IntN(3), 0)]
+}
+
+func (w *world) setPods(view []*v1.Pod) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.views = append(w.views, view)
+}
+
+func (w *world) drop(pod *v1.Pod) {
+	w.setPods(slices.DeleteFunc(slices.Clone(w.pods()), func(p *v1.Pod) bool { return p == pod }))
+}
+
+func (w *world) step() {
+	switch n := len(w.pods()); {
+	case n > 0 && w.random.IntN(3) == 0:
+		pod := w.pods()[w.random.IntN(n)]
+		w.kubelet.Remove(pod.UID)
+		w.drop(pod)
+	case n > 0 && w.random.IntN(3) == 0:
+		w.start(w.pods()[w.random.IntN(n)])
+	default:
+		w.admit(w.newPod())
+	}
+	w.record()
+}
+
+func (w *world) start(pod *v1.Pod) {
+	for w.kubelet.StartNext(pod.UID) {
+		w.record()
+	}
+}
+
+func (w *world) admit(pod *v1.Pod) {
+	before := w.key(w.scan(w.reader, w.pods()))
+	w.setPods(append(slices.Clone(w.pods()), pod))
+	w.kubelet.AfterContainer = func(_ *v1.Pod, container string) {
+		report := w.scan(w.reader, w.pods())
+		last := pod.Spec.Containers[len(pod.Spec.Containers)-1].Name
+		if report != nil && container != last && w.key(report) != before {
+			w.t.Errorf("seed %d: after container %s the state is\n%s\nwant the one from before the pod:\n%s", w.seed, container, w.key(report), before)
+		}
+	}
+	if !w.kubelet.Admit(pod).Admit {
+		w.drop(pod)
+	}
+}
+
+// newPod has at most one plain init container, as two would free their memory in two steps.
+func (w *world) newPod() *v1.Pod {
+	resources := func() []v1.ResourceList {
+		cpu := []string{"500m", "1", "2", "3"}[w.random.IntN(4)]
+		memory := []string{"256Mi", "1Gi", "3Gi", "9Gi"}[w.random.IntN(4)]
+		return []v1.ResourceList{pods.Amount("cpu", cpu), pods.Memory(memory), pods.GPUs(w.random.IntN(2))}[:2+w.random.IntN(2)]
+	}
+	var options []pods.Option
+	for i, kind := range []func(string, ...v1.ResourceList) pods.Option{pods.Init, pods.Sidecar, pods.App} {
+		if w.random.IntN(3) == 0 {
+			options = append(options, kind("c"+strconv.Itoa(i), resources()...))
+		}
+	}
+	name := 0
+	for slices.ContainsFunc(w.pods(), func(p *v1.Pod) bool { return p.Name == strconv.Itoa(name) }) {
+		name++
+	}
+	return pods.New(strconv.Itoa(name), append(options, pods.App("app", resources()...))...)
+}
+
+// record checks a snapshot of the resting kubelet against its managers, and adds it to the states passed.
+func (w *world) record() {
+	report := w.scan(w.reader, w.pods())
+	if report == nil || len(report.Pods) != len(w.pods()) {
+		w.t.Fatalf("seed %d: with %d pods at rest the report is %+v", w.seed, len(w.pods()), report)
+	}
+	w.passed[w.key(report)] = true
+	// Otherwise ended pods are left in the checkpoints for the next scans to meet.
+	if w.random.IntN(3) > 0 {
+		return
+	}
+	w.kubelet.Purge()
+	devices := 0
+	for _, count := range report.Free.Devices {
+		devices += count.Count
+	}
+	got, want := fmt.Sprint(report.Free.CPUs, devices), fmt.Sprint(w.kubelet.FreeCPUs(), len(w.kubelet.FreeDevices()))
+	for id, zone := range w.kubelet.Memory() {
+		free := report.Free.Zones[id]
+		got += fmt.Sprint(" | ", free.Memory["memory"], free.Assignments, free.Cells)
+		want += fmt.Sprint(" | ", zone.MemoryMap["memory"].Free, zone.NumberOfAssignments, numa.MaskOf(zone.Cells...))
+	}
+	if got != want {
+		w.t.Errorf("seed %d: the snapshot has %s free, and the kubelet %s", w.seed, got, want)
+	}
+}
