@@ -38,17 +38,26 @@ func (o *options) print(c *cluster.Cluster, r report) error {
 		if data, err = yaml.Marshal(json.RawMessage(data)); err != nil {
 			return err
 		}
+		// The YAML library escapes control codes, but not the likes of U+202E.
+		data = bytes.Map(func(r rune) rune {
+			if printable(r) {
+				return r
+			}
+			return unicode.ReplacementChar
+		}, data)
 	}
 	_, err = o.Out.Write(data)
 	return err
 }
+
+func printable(r rune) bool { return r == '\n' || unicode.IsPrint(r) }
 
 // escapeUnprintable escapes the control codes beyond ASCII's first 32, which
 // encoding/json leaves as they are.
 func escapeUnprintable(data []byte) []byte {
 	var out bytes.Buffer
 	for _, r := range string(data) {
-		if r == '\n' || unicode.IsPrint(r) {
+		if printable(r) {
 			out.WriteRune(r)
 			continue
 		}

@@ -4,19 +4,30 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/numafit/numafit/internal/kubectlnuma/cluster"
 )
 
-var errNoCRD = errors.New("the cluster has no NodeResourceTopology CRD; run kubectl numa check")
+var (
+	errNoCRD     = errors.New("the cluster has no NodeResourceTopology CRD; run kubectl numa check")
+	errNoCluster = errors.New("no cluster is configured; give a kubeconfig, or saved objects with --from FILE")
+)
 
 func (o *options) client() (*cluster.Client, error) {
 	config, err := o.kube.ToRESTConfig()
 	if err != nil {
 		return nil, err
+	}
+	// With no configuration the library makes up an address.
+	if config.Host == clientcmd.ClusterDefaults.Server && *o.kube.APIServer == "" && os.Getenv("KUBERNETES_MASTER") == "" {
+		if raw, err := o.kube.ToRawKubeConfigLoader().RawConfig(); err == nil && len(raw.Clusters) == 0 {
+			return nil, errNoCluster
+		}
 	}
 	config.WarningHandler = rest.NoWarnings{} // They would be logged as they came.
 	return cluster.NewClient(config)

@@ -52,6 +52,8 @@ func (p printer) pod(pod *Pod) {
 		p.groups(same, func(n Node) string { return fmt.Sprint(n.Zones) }, p.refusing)
 	}
 
+	p.Legend()
+
 	if len(pod.Advice) > 0 {
 		p.Gap()
 		p.Linef("%s", p.Paint(zonebars.Bold, "What would help"))
@@ -79,7 +81,7 @@ func (p printer) headline(pod *Pod, fitting int) {
 		fits, doesNot = "One more like it fits", "One more like it does not fit"
 	}
 	if fitting == 0 {
-		p.Linef("%s", p.Paint(zonebars.Red, fmt.Sprintf("%s: 0 of %s.", doesNot, term.Count(len(pod.Nodes), "node"))))
+		p.Linef("%s", p.Paint(zonebars.Red, fmt.Sprintf("%s: 0 of %s would take it.", doesNot, term.Count(len(pod.Nodes), "node"))))
 		return
 	}
 	line := fmt.Sprintf("%s on %d of %s", fits, fitting, term.Count(len(pod.Nodes), "node"))

@@ -136,6 +136,7 @@ func TestAnErrorNamesTheFileThePlaceAndTheCause(t *testing.T) {
 		{edit("cpu: 4", "a.io/gpu: 500m"), "a.io/gpu must be a whole number"},
 		{podYAML + "      requests: {cpu: 5}\n", "the request for cpu exceeds its limit"},
 		{podYAML + "      requests: {a.io/gpu: 1}\n", "a.io/gpu needs a limit equal to its request"},
+		{podYAML + "  initContainers:\n  - restartPolicy: always\n", `line 14: Pod web: spec.initContainers[0].restartPolicy: "always" is not one of`},
 		{"kind: Pod\nspec: {}\n", "line 2: spec.containers: the pod has no containers"},
 		{"kind: Job\nmetadata: {name: j}\n", "line 1: Job j: it has no pod template"},
 		{strings.Replace(podJSON, `"1Gi"`, `"1GB"`, 1), `line 4: Pod web: memory: "1GB" is not a quantity`},

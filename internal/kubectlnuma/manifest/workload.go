@@ -124,6 +124,12 @@ func validate(spec *v1.PodSpec) (field string, err error) {
 			return "spec.resources", err
 		}
 	}
+	for i, c := range spec.InitContainers {
+		policies := []v1.ContainerRestartPolicy{v1.ContainerRestartPolicyAlways, v1.ContainerRestartPolicyOnFailure, v1.ContainerRestartPolicyNever}
+		if c.RestartPolicy != nil && !slices.Contains(policies, *c.RestartPolicy) {
+			return fmt.Sprintf("spec.initContainers[%d].restartPolicy", i), fmt.Errorf("%q is not one of %q", *c.RestartPolicy, policies)
+		}
+	}
 	for _, list := range []struct {
 		name       string
 		containers []v1.Container

@@ -54,12 +54,13 @@ func (p *Page) Bars(indent string, zones []zonebars.Zone) {
 	p.drawn = append(p.drawn, zones...)
 }
 
-// Legend explains the bars so far, if there are any.
+// Legend explains the bars since the last legend, if there are any.
 func (p *Page) Legend() {
 	if legend := p.painter.Legend(p.drawn); legend != "" {
 		p.Gap()
 		p.Linef("%s", Painted(legend))
 	}
+	p.drawn = nil
 }
 
 // Table adds rows with their columns lined up.

@@ -1,0 +1,51 @@
+package kubectlnuma
+
+import (
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/numafit/numafit/internal/kubectlnuma/check"
+	"github.com/numafit/numafit/internal/sandbox/kubelet"
+	"github.com/numafit/numafit/internal/sandbox/pods"
+)
+
+func TestCheckFindsEveryProblem(t *testing.T) {
+	s := &saved{T: t}
+	s.bareNode("bare")
+	s.node("broken", spec{}).topology.Zones[1].Name = "node-0"
+	s.node("unaligned", spec{change: policy(kubelet.PolicyNone)})
+	s.node("alpha", spec{change: func(_ *kubelet.Machine, c *kubelet.Config) {
+		c.FeatureGates = map[string]bool{"PodLevelResourceManagers": true}
+	}})
+	s.node("rewritten", spec{}).topology.Zones[0].Attributes = nil
+	s.node("stuck", spec{running: []*v1.Pod{pods.Pinned("stray", 2, pods.Scheduler(v1.DefaultSchedulerName))}})
+	s.pod(pods.Pinned("uncovered", 2), "stuck", time.Hour)
+	s.pod(pods.Pinned("ignored", 2), "", time.Hour)
+	s.pod(pods.Pinned("failed", 2), "rewritten", time.Hour).Status = v1.PodStatus{Phase: v1.PodFailed, Reason: "TopologyAffinityError"}
+	s.objects = append(s.objects, &v1.Event{
+		TypeMeta: metav1.TypeMeta{Kind: "Event"}, ObjectMeta: metav1.ObjectMeta{Name: "e"}, LastTimestamp: metav1.Now(),
+		InvolvedObject: v1.ObjectReference{Namespace: "ml", Name: "gone"}, Reason: "SMTAlignmentError", Source: v1.EventSource{Host: "bare"},
+	})
+	s.expect("check.txt", exitNo, "check")
+	s.expect("check.json", exitNo, "check", "-o", "json")
+}
+
+func TestCheckPassesAHealthyCluster(t *testing.T) {
+	s := &saved{T: t}
+	s.bareNode("control-plane").Labels = map[string]string{"control-plane": ""}
+	s.node("n", spec{running: []*v1.Pod{
+		pods.Pinned("second-profile", 2, pods.Scheduler("packed")),
+		pods.Pinned("unpinned", 2, pods.Burstable(), pods.Scheduler(v1.DefaultSchedulerName)),
+	}})
+	s.pod(pods.Pinned("just-bound", 2), "n", 0)
+	s.pod(pods.Pinned("long-ago", 2), "n", 48*time.Hour).Status = v1.PodStatus{Phase: v1.PodFailed, Reason: "TopologyAffinityError"}
+	s.pod(pods.Pinned("evicted", 2), "n", 0).Status = v1.PodStatus{Phase: v1.PodFailed, Reason: "Evicted"}
+
+	got := decode[check.Report](s, exitYes, "check", "-l", "!control-plane", "--scheduler-name", pods.SchedulerName+",packed")
+	if !got.OK || got.Nodes != 1 {
+		t.Errorf("report = %+v", got)
+	}
+}
