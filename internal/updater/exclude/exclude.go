@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -26,8 +27,11 @@ func Read(path, node string) ([]string, error) {
 	return resources, nil
 }
 
+// bareStar finds the key for all nodes where it lacks its quotes. YAML would take it for an alias.
+var bareStar = regexp.MustCompile(`(?m)^( +)\*( *:)`)
+
 func parse(data []byte, node string) ([]string, error) {
-	fields, err := textfile.Decode(data)
+	fields, err := textfile.Decode(bareStar.ReplaceAll(data, []byte(`$1"*"$2`)))
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path"
 	"slices"
@@ -153,11 +154,15 @@ func (r reader) memory(dir string) (map[string]int64, error) {
 		if err != nil {
 			continue
 		}
-		pages, err := r.number(path.Join(dir, "hugepages", pool.Name(), "nr_hugepages"))
+		file := path.Join(dir, "hugepages", pool.Name(), "nr_hugepages")
+		pages, err := r.number(file)
 		if err != nil {
 			return nil, err
 		}
 		size := int64(kib) << 10
+		if pages < 0 || int64(pages) > math.MaxInt64/max(size, 1) {
+			return nil, fmt.Errorf("%s: %d is out of range", file, pages)
+		}
 		sizes["hugepages-"+resource.NewQuantity(size, resource.BinarySI).String()] = size * int64(pages)
 	}
 	return sizes, nil

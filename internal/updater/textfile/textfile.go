@@ -10,6 +10,8 @@ import (
 	"os"
 
 	goyaml "go.yaml.in/yaml/v2"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	"sigs.k8s.io/yaml"
 )
 
@@ -42,10 +44,13 @@ func ReadAll(r io.Reader) ([]byte, error) {
 // Decode returns the one mapping that data holds, with values as encoding/json gives them. The result is
 // nil if there is nothing but comments and document markers.
 func Decode(data []byte) (map[string]any, error) {
-	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
+	// This drops a byte order mark, and converts from UTF-16 if the mark says so.
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, err
+	}
 	// Not all JSON is YAML: the escape \/ and leading tabs are not.
 	if !json.Valid(data) {
-		var err error
 		if data, err = toJSON(data); err != nil {
 			return nil, err
 		}
