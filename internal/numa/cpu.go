@@ -12,9 +12,6 @@ func (a *admission) allocateCPUs(r *run, container int) Refusal {
 	if rule := a.checkWholeCores(r, w.amount); rule != RuleNone {
 		return refuse(rule, container).about(w.index)
 	}
-	if w.amount > int64(r.State.cpus.count()+r.reusableCPUs.count()) {
-		return refuse(RuleExhausted, container).about(w.index)
-	}
 	if a.doubtsCPUs(r) {
 		return refuse(RuleUnmodelled, container)
 	}
@@ -22,21 +19,16 @@ func (a *admission) allocateCPUs(r *run, container int) Refusal {
 	// Init containers' CPUs are on offer again, but get no preference. Those
 	// that are passed over stay with the pod until it ends.
 	a.granted = zeroed(a.granted, len(r.State.cpus))
-	for _, zones := range [...]Mask{r.hint.zones, a.all} {
-		need := int(w.amount) - a.granted.count()
-		if zones == 0 || need <= 0 {
-			continue
+	need := int(min(w.amount, MaxCPUs+1))
+	ok := r.hint.zones == 0 || a.grantCPUs(min(need, a.offerCPUs(r, r.hint.zones)))
+	if need -= a.granted.count(); ok && need > 0 {
+		if need > a.offerCPUs(r, a.all) {
+			return refuse(RuleExhausted, container).about(w.index)
 		}
-		a.candidates = zeroed(a.candidates, len(r.State.cpus))
-		for z := range zones.All() {
-			a.cpus.zones[z].copyPart(a.candidates, r.State.cpus)
-			a.cpus.zones[z].copyPart(a.candidates, r.reusableCPUs)
-		}
-		a.candidates.removeAll(a.granted)
-		if !a.pickCPUs(min(need, a.candidates.count())) {
-			return refuse(RuleUnevenSplit, container).about(w.index)
-		}
-		a.granted.addAll(a.cpuPicker.taken)
+		ok = a.grantCPUs(need)
+	}
+	if !ok {
+		return refuse(RuleUnevenSplit, container).about(w.index)
 	}
 
 	r.State.cpus.removeAll(a.granted)
@@ -69,19 +61,32 @@ func (a *admission) checkWholeCores(r *run, amount int64) Rule {
 	return RuleNone
 }
 
-// pickCPUs leaves n of a.candidates in a.cpuPicker.taken.
-func (a *admission) pickCPUs(n int) bool {
+// offerCPUs sets a.candidates to what the container can still get in the zones, and returns how many that is.
+func (a *admission) offerCPUs(r *run, zones Mask) int {
+	a.candidates = zeroed(a.candidates, len(r.State.cpus))
+	for z := range zones.All() {
+		a.cpus.zones[z].copyPart(a.candidates, r.State.cpus)
+		a.cpus.zones[z].copyPart(a.candidates, r.reusableCPUs)
+	}
+	a.candidates.removeAll(a.granted)
+	return a.candidates.count()
+}
+
+// grantCPUs adds n of a.candidates to a.granted. Only an even split can fail.
+func (a *admission) grantCPUs(n int) bool {
 	p := &a.cpuPicker
 	p.start(a.cpus, &a.work, a.candidates, n)
-	if !a.settings.DistributeAcrossNUMA {
-		p.pack(a.settings.AlignByUncoreCache)
-		return true
-	}
 	unit := 1
 	if a.settings.FullPCPUsOnly {
 		unit = a.cpus.perCore
 	}
-	return a.cpuSpreader.spread(p, &a.zonePicker, unit)
+	if !a.settings.DistributeAcrossNUMA {
+		p.pack(a.settings.AlignByUncoreCache)
+	} else if !a.cpuSpreader.spread(p, &a.zonePicker, unit) {
+		return false
+	}
+	a.granted.addAll(p.taken)
+	return true
 }
 
 // finishCPUs puts the CPUs of a finished run's holding into their one written form.
@@ -89,7 +94,7 @@ func (a *admission) finishCPUs(r *run) {
 	held := r.Holding.cpus
 	held.keepOnly(a.cpus.allocatable)
 	if a.CountsOnly() {
-		for z := range (r.Zones & a.all).All() {
+		for z := range r.Zones.All() {
 			a.cpus.setCount(held, z, a.cpus.zones[z].count(held))
 		}
 	}

@@ -14,11 +14,12 @@ type cpuSpreader struct {
 	need, unit int
 	zones      []int // those with free CPUs, in the order of packing
 	withFree   Mask
-	free       [MaxZones]int64
-	mean       float64 // of the free CPUs afterwards, which is the same for every split
+	// Each zone's free CPUs: now, after the equal shares, and after the remainder.
+	free, left, dealt [MaxZones]int64
+	mean              float64 // of the free CPUs afterwards, which is the same for every split
 
-	sets, subsets combination
-	set, roomy    []int
+	sets, subsets      combination
+	set, roomy, subset []int
 	// The zones that get an equal share, and those among them that share what is left over.
 	best, bestExtra, extra []int
 	neverEnds              bool
@@ -102,55 +103,61 @@ func (s *cpuSpreader) canSplit(set []int) bool {
 
 // leastImbalance tries every subset of the set for the remainder, and leaves the best in s.extra.
 func (s *cpuSpreader) leastImbalance(set []int) float64 {
-	left := s.free
 	share := s.share(len(set))
+	copy(s.left[:], s.free[:bits.Len64(uint64(s.withFree))])
 	for _, z := range set {
-		left[z] -= int64(share)
+		s.left[z] -= int64(share)
+	}
+	var squares float64
+	for z := range s.withFree.All() {
+		squares += s.square(s.left[z])
 	}
 	s.extra = s.extra[:0]
 	remainder := s.need - share*len(set)
 	if remainder == 0 {
-		return s.imbalance(&left)
+		return s.imbalance(squares)
 	}
 	s.roomy = s.roomy[:0]
 	for _, z := range set {
-		if left[z] >= int64(s.unit) {
+		if s.left[z] >= int64(s.unit) {
 			s.roomy = append(s.roomy, z)
 		}
 	}
-	best := math.Inf(1)
-	var storage [MaxZones]int
+	best, bestSquares := math.Inf(1), math.Inf(1)
 	for size := len(s.roomy); size > 0; size-- {
 		ownsBest := false
 		for ok := s.subsets.start(len(s.roomy), size); ok && !s.work.exhausted(); ok = s.subsets.next() {
-			subset := s.subsets.pick(storage[:0], s.roomy)
-			imbalance := s.imbalanceWithExtra(&left, subset, remainder)
-			if ownsBest = ownsBest && s.subsets.overwritesPrevious() || imbalance < best; ownsBest {
-				best = min(best, imbalance)
-				s.extra = append(s.extra[:0], subset...)
+			s.subset = s.subsets.pick(s.subset[:0], s.roomy)
+			ownsBest = ownsBest && s.subsets.overwritesPrevious()
+			if after := squares + s.deal(s.subset, remainder); after < bestSquares && s.imbalance(after) < best {
+				best, bestSquares, ownsBest = s.imbalance(after), after, true
+			}
+			if ownsBest {
+				s.extra = append(s.extra[:0], s.subset...)
 			}
 		}
 	}
 	return best
 }
 
-// imbalanceWithExtra deals the remainder round the subset, a unit at a time.
-func (s *cpuSpreader) imbalanceWithExtra(left *[MaxZones]int64, subset []int, remainder int) float64 {
-	s.work.spend(16 + len(s.zones) + remainder)
+// deal hands the remainder round the subset, a unit at a time, and returns what
+// that does to the sum of squares: infinity if the subset has too little.
+func (s *cpuSpreader) deal(subset []int, remainder int) (change float64) {
+	s.work.spend(16 + 4*len(subset) + remainder)
 	var total int64
 	for _, z := range subset {
-		total += left[z]
+		s.dealt[z] = s.left[z]
+		total += s.left[z]
 	}
 	if total < int64(remainder) {
 		return math.Inf(1)
 	}
-	var after [MaxZones]int64
-	copy(after[:], left[:bits.Len64(uint64(s.withFree))])
-	for remainder > 0 {
+	for unit := int64(s.unit); remainder > 0; {
 		before := remainder
 		for _, z := range subset {
-			if remainder > 0 && after[z] >= int64(s.unit) {
-				after[z] -= int64(s.unit)
+			if left := s.dealt[z]; remainder > 0 && left >= unit {
+				change += s.square(left-unit) - s.square(left)
+				s.dealt[z] -= unit
 				remainder -= s.unit
 			}
 		}
@@ -159,17 +166,17 @@ func (s *cpuSpreader) imbalanceWithExtra(left *[MaxZones]int64, subset []int, re
 			return math.Inf(1)
 		}
 	}
-	return s.imbalance(&after)
+	return change
+}
+
+func (s *cpuSpreader) square(free int64) float64 {
+	deviation := float64(free) - s.mean
+	return deviation * deviation
 }
 
 // imbalance is the standard deviation of the zones' free CPUs, rounded as the kubelet rounds it.
-func (s *cpuSpreader) imbalance(free *[MaxZones]int64) float64 {
-	var squares float64
-	for z := range s.withFree.All() {
-		deviation := float64(free[z]) - s.mean
-		squares += deviation * deviation
-	}
-	return thousandths(math.Sqrt(squares / float64(s.withFree.Count())))
+func (s *cpuSpreader) imbalance(squares float64) float64 {
+	return thousandths(math.Sqrt(max(squares, 0) / float64(s.withFree.Count())))
 }
 
 func thousandths(x float64) float64 { return math.Round(x*1000) / 1000 }

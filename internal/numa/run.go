@@ -80,7 +80,9 @@ type admission struct {
 	work          budget
 
 	runs, previous []*run
+	// This admission has started so many of allRuns, and is done with the spare ones.
 	allRuns, spare []*run
+	started        int
 	hashes         []uint64
 
 	asks      asks
@@ -113,7 +115,7 @@ func (v *Verdict) begin(m *Machine, s *State, d *Demand) *admission {
 		a.resourceIndex = append(a.resourceIndex, m.ResourceIndex(r.Name))
 	}
 
-	a.spare = append(a.spare[:0], a.allRuns...)
+	a.spare, a.started = a.spare[:0], 0
 	r := a.newRun()
 	r.State.CopyFrom(s)
 	r.Holding = Holding{cpus: zeroed(r.Holding.cpus, len(s.cpus)), memory: r.Holding.memory[:0], devices: r.Holding.devices[:0]}
@@ -135,8 +137,11 @@ func (a *admission) newRun() *run {
 		a.spare = a.spare[:last]
 		return r
 	}
-	a.allRuns = append(a.allRuns, &run{})
-	return a.allRuns[len(a.allRuns)-1]
+	if a.started == len(a.allRuns) {
+		a.allRuns = append(a.allRuns, &run{})
+	}
+	a.started++
+	return a.allRuns[a.started-1]
 }
 
 // fork returns a copy of r, already among the runs.
