@@ -46,6 +46,7 @@ type Kubelet struct {
 
 	mu      sync.Mutex
 	pods    []*v1.Pod         // active, in order of arrival
+	ended   []*v1.Pod         // see ListEnded
 	started map[types.UID]int // by admitted pod, how many of its containers have been started
 	devices map[string][]Device
 }

@@ -107,6 +107,9 @@ func (p providers) managers() *managers { return p.k.current.Load() }
 // GetActivePods has no fixed order, as on a real node.
 func (p providers) GetActivePods() []*v1.Pod {
 	pods := p.k.Pods()
+	p.k.mu.Lock()
+	pods = append(pods, p.k.ended...)
+	p.k.mu.Unlock()
 	rand.Shuffle(len(pods), func(i, j int) { pods[i], pods[j] = pods[j], pods[i] })
 	return pods
 }

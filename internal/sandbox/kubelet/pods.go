@@ -105,6 +105,13 @@ func (k *Kubelet) remove(uid types.UID) {
 	delete(k.started, uid)
 }
 
+// ListEnded has podresources go on listing a pod that was removed, as kubelets before 1.34 do.
+func (k *Kubelet) ListEnded(pod *v1.Pod) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.ended = append(k.ended, pod)
+}
+
 // Reconcile drops removed pods from the CPU checkpoint, as a real kubelet does every ten seconds.
 func (k *Kubelet) Reconcile() {
 	k.changing.Lock()
