@@ -1,0 +1,114 @@
+package scheduler
+
+import (
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/numafit/numafit/internal/sandbox/pods"
+)
+
+func TestARefusalNamesTheContainerAndAddsUpOverNodes(t *testing.T) {
+	c := shared(t)
+	for _, used := range []int{1, 2, 3} {
+		n := c.zones(8, 7)
+		c.runs(pods.Pinned(unique("occupant"), used, n.only()))
+	}
+	refused := c.counter("numafit_refusals_total", `reason="no_zone"`)
+	const want = "0/3 nodes are available: 3 no NUMA zone has 8 free CPUs for container worker."
+	pod := c.waits(pods.New("large", pods.App("worker", pods.CPU(8))), want)
+	event := c.event(pod, "FailedScheduling")
+	c.mentions("the event", event.Note, want)
+	refused(3)
+}
+
+func TestPodsThatCannotFitAreNotRetriedWhileTopologiesChange(t *testing.T) {
+	const waiting = 20
+	c := shared(t)
+	full, small := c.zones(8, 5, 5), c.zones(5, 5)
+	occupant := c.runs(pods.Pinned("occupant", 8))
+	c.settle(full)
+	attempts := c.counter("scheduler_schedule_attempts_total", `result="unschedulable"`)
+	c.Replicas(waiting, pods.Pinned("large", 6))
+	c.fills(1, waiting)
+	attempts(waiting)
+
+	woken := c.counter("numafit_wakeups_total")
+	for range 3 {
+		for _, n := range []*node{full, small} {
+			passing := c.runs(pods.Pinned("passing", 1, n.only()))
+			c.settle(n)
+			c.remove(passing)
+			c.settle(n)
+		}
+	}
+	// Whatever was woken would be tried before this one.
+	c.runs(bestEffort("last"))
+	attempts(waiting)
+	woken(0)
+
+	c.remove(occupant)
+	c.fills(2, waiting-1)
+}
+
+// hide has the kubelet run a pod of which the API knows nothing, as with a static pod that has no mirror yet.
+func (c *cluster) hide(n *node, pod *v1.Pod) *v1.Pod {
+	c.T.Helper()
+	if result := n.Kubelet.Admit(pod); !result.Admit {
+		c.T.Fatal(result.Message)
+	}
+	n.Kubelet.Start(pod.UID)
+	return pod
+}
+
+func TestAfterARejectionTwinsStayOffTheNodeUntilItsZonesChange(t *testing.T) {
+	c := shared(t)
+	n := c.zones(6, 3)
+	n.updater.Pause()
+	hidden := c.hide(n, pods.Pinned("hidden", 4))
+	rejections := c.counter("numafit_kubelet_rejections_total", `reason="TopologyAffinityError"`)
+
+	rejected := c.isRejected(pods.Pinned("rejected", 4))
+	twin := c.waits(pods.Pinned("twin", 4), "rejected")
+	event := c.event(rejected, "KubeletRejected")
+	if event.Type != v1.EventTypeWarning {
+		t.Errorf("the event is of type %s, want a warning", event.Type)
+	}
+	c.mentions("the event", event.Note, n.Name, "TopologyAffinityError")
+	rejections(1)
+	c.runs(pods.Pinned("another-shape", 1))
+
+	n.Kubelet.Remove(hidden.UID)
+	n.updater.Resume()
+	c.WaitRunning(twin)
+	rejections(1)
+}
+
+func TestTheBrakeHoldsOnlyOnItsOwnNode(t *testing.T) {
+	c := shared(t)
+	n := c.frozenNodes(1, 6, 3)[0]
+	c.hide(n, pods.Pinned("hidden", 4))
+	c.isRejected(pods.Pinned("rejected", 4))
+	twin := c.waits(pods.Pinned("twin", 4), "rejected")
+	other := c.zones(4, 4)
+	if got := c.WaitRunning(twin).Spec.NodeName; got != other.Name {
+		t.Errorf("the twin went to %s, want %s", got, other.Name)
+	}
+}
+
+func TestOnlyARejectionOfOurOwnPodPullsTheBrake(t *testing.T) {
+	c := shared(t)
+	n := c.zones(6, 3)
+	n.updater.Kill()
+	rejections := c.counter("numafit_kubelet_rejections_total")
+
+	n.Pause()
+	c.Must(c.ForceDelete(t.Context(), c.binds(pods.Pinned("deleted-in-flight", 4))))
+	n.Resume()
+	twin := c.runs(pods.Pinned("twin", 4))
+
+	c.isRejected(pods.Pinned("preset", 4, pods.OnNode(n.Name)))
+	c.remove(twin)
+	c.runs(pods.Pinned("second-twin", 4))
+	rejections(0)
+}
