@@ -10,6 +10,7 @@ import (
 	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/numafit/numafit/internal/numa"
 )
@@ -73,7 +74,7 @@ func readZones(list v1alpha2.ZoneList) (zones, error) {
 	zs := make(zones, 0, min(len(list), numa.MaxZones))
 	for i := range list {
 		raw := &list[i]
-		if raw.Type != zoneType {
+		if !strings.EqualFold(raw.Type, zoneType) {
 			continue
 		}
 		id, ok := zoneID(raw.Name)
@@ -118,6 +119,10 @@ func readCounts(list v1alpha2.ResourceInfoList) ([]count, error) {
 	for i := range list {
 		name := list[i].Name
 		if name != resourceCPU && !isMemory(name) && !isDevice(name) {
+			// Skipping a misspelt "cpu" would pass every pod.
+			if len(content.IsLabelKey(name)) > 0 || strings.EqualFold(name, resourceCPU) || isMemory(strings.ToLower(name)) {
+				return nil, fmt.Errorf("%s is not a resource name", quote(name))
+			}
 			continue
 		}
 		if err := checkName(name); err != nil {

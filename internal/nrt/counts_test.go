@@ -81,6 +81,7 @@ func TestAMalformedObjectNamesItsFault(t *testing.T) {
 		"more than 64 NUMA zones":                                    slices.Repeat(one(), 65),
 		"zone node-0: the cost to node-0 is -1, not from 0 to 65535": {negativeCost},
 		"zone node-0: more than 256 resources":                       one(slices.Repeat([]string{"cpu 1 1 1"}, 257)...),
+		`zone node-0: "CPU" is not a resource name`:                  one("CPU 1 1 1"),
 		"zone node-0: cpu is listed twice":                           one("cpu 1 1 1", "cpu 2 2 2"),
 		"zone node-0: cpu: available is negative":                    one("cpu 8 8 -1"),
 		"zone node-0: cpu: available 9 exceeds allocatable 8":        one("cpu 9 8 9"),

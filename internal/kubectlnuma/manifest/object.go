@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -34,6 +35,8 @@ func appendObjects(objects []Object, o Object) ([]Object, error) {
 		return nil, o.errorAt(o.node.Line, errors.New("expected a Kubernetes object, as kubectl get -o yaml writes it"))
 	case o.Kind == "":
 		return nil, o.errorAt(o.node.Line, errors.New("the object has no kind; is the file cut short?"))
+	case misspelt(o.Kind):
+		return nil, o.errorAt(locate(o.node, "kind"), fmt.Errorf("%.64q is not a kind; check its spelling and case", o.Kind))
 	case strings.HasSuffix(o.Kind, "List") && child(o.node, "items") != nil:
 		// An alias is not followed here: it could lead back to this list.
 		if _, items = entry(o.node, "items"); items.Kind == yaml.AliasNode || items.Kind != yaml.SequenceNode && items.ShortTag() != "!!null" {
@@ -53,6 +56,14 @@ func appendObjects(objects []Object, o Object) ([]Object, error) {
 		}
 	}
 	return objects, nil
+}
+
+var kindPattern = regexp.MustCompile(`^[A-Z][A-Za-z0-9]*$`)
+
+// misspelt catches kinds that would otherwise be skipped as of no interest.
+func misspelt(kind string) bool {
+	return !kindPattern.MatchString(kind) || slices.ContainsFunc([]string{"List", "Node", "NodeResourceTopology", "Pod"},
+		func(known string) bool { return kind != known && strings.EqualFold(kind, known) })
 }
 
 // Errorf returns an error that names the object and its place.

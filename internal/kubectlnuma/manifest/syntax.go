@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -58,15 +59,22 @@ func parseYAML(text []byte) ([]*yaml.Node, error) {
 	}
 }
 
-// describeYAMLError names the causes that cannot be seen in an editor.
+// yamlSlips are causes that the parser's own errors do not point to.
+var yamlSlips = []struct {
+	pattern *regexp.Regexp
+	cause   string
+}{
+	{regexp.MustCompile("(?m)^```"), "is a Markdown code fence"},
+	{regexp.MustCompile(`(?m)^ *\t[ \t]*\S`), "is indented with a tab, and YAML needs spaces"},
+	{regexp.MustCompile(`(?m)(^ *|:)\x{a0}`), "has a no-break space"},
+	{regexp.MustCompile(`(?m)^ *(//|/\*)`), "has a comment of a kind that neither YAML nor JSON allows"},
+}
+
 func describeYAMLError(text []byte, err error) error {
 	message := strings.TrimPrefix(err.Error(), "yaml: ")
-	number := 0
-	for line := range bytes.Lines(text) {
-		number++
-		rest := bytes.TrimLeft(line, " ")
-		if len(bytes.TrimSpace(rest)) > 0 && (rest[0] == '\t' || bytes.HasPrefix(rest, []byte("\u00a0"))) {
-			return fmt.Errorf("%s (line %d is indented with a tab or a no-break space, and YAML needs plain spaces)", message, number)
+	for _, slip := range yamlSlips {
+		if at := slip.pattern.FindIndex(text); at != nil {
+			return fmt.Errorf("%s (line %d %s)", message, 1+bytes.Count(text[:at[0]], []byte("\n")), slip.cause)
 		}
 	}
 	return errors.New(message)
