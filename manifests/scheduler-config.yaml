@@ -12,7 +12,10 @@ profiles:
     plugins:
       multiPoint:
         enabled:
+          # At weight 1 the stock scores, which spread pods by the nodes'
+          # totals, would outvote it.
           - name: NodeResourceTopologyMatch
+            weight: 10
     pluginConfig:
       - name: NodeResourceTopologyMatch
         args:

@@ -72,9 +72,12 @@ func (n *node) inferByFingerprint(open []*record, exclusiveOnly bool) bool {
 	if !found {
 		return false
 	}
-	exclude(out)
 	// The kubelet lists a pod before it admits it, so the counts must agree.
 	agree := !slices.ContainsFunc(n.surplus(slices.Concat(sure, in)), func(amount int64) bool { return amount < 0 })
+	if !agree && slices.ContainsFunc(in, (*record).hasEnded) {
+		return false // An older kubelet goes on listing pods that have finished.
+	}
+	exclude(out)
 	for _, r := range in {
 		if r.coverage == doubtful && (agree || !n.counted(r)) {
 			r.coverage = shown

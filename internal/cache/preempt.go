@@ -68,8 +68,7 @@ func (v *View) needsEviction(s *Shape, nominees []*Shape) bool {
 		return true
 	}
 	return !slices.ContainsFunc(v.outlook().States, func(state *numa.State) bool {
-		settled := orders.History{Machine: v.Snapshot.Machine, State: state}
-		return settled.Check(s.Pod).Outcome == orders.Fits
+		return v.checkAt(state, s).Outcome == orders.Fits
 	})
 }
 

@@ -10,6 +10,9 @@ import (
 // Reserve judges a pod by the node's current view and, if it fits, charges it
 // there until it is covered, ends or is unreserved.
 func (c *Cache) Reserve(pod *v1.Pod, shape *Shape, nodeName string) *Verdict {
+	// Make any long walk before taking the lock. The view remembers its result.
+	c.Judge(c.View(nodeName), shape)
+
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	verdict := c.Judge(c.View(nodeName), shape)

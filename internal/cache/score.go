@@ -18,9 +18,10 @@ const maxScore = 100
 var verdicts = sync.Pool{New: func() any { return new(numa.Verdict) }}
 
 // Score rates the placement that the kubelet will most likely choose for a pod.
-// On a settled node it takes no lock and does not allocate.
+// A node where the pod's fit is Unproven comes last, so that a long walk is
+// made only when there is no easier choice. On a settled node it takes no lock and does not allocate.
 func (v *View) Score(s *Shape, scorer *Scorer) int64 {
-	if v == nil || v.Snapshot == nil {
+	if v == nil || v.Snapshot == nil || v.Glance(s).Unproven {
 		return 0
 	}
 	// An entry is the shape's and the scorer's IDs above eight bits of score.

@@ -24,8 +24,8 @@ type Shape struct {
 	orders.Pod
 	id uint64
 	// hasInit is set if the pod has plain init containers.
-	hasInit bool
-	fits    Verdict
+	hasInit        bool
+	fits, unproven Verdict
 	// refusals maps each refusalKey to its *Verdict, so that a message is made once.
 	refusals sync.Map
 }
@@ -68,7 +68,7 @@ func (t *shapes) intern(pod orders.Pod) *Shape {
 	}
 	t.lastID++
 	s := &Shape{Pod: pod, id: t.lastID}
-	s.fits.shape = s
+	s.fits, s.unproven = Verdict{shape: s}, Verdict{shape: s, Unproven: true}
 	s.hasInit = slices.ContainsFunc(pod.Demand.Containers, func(c numa.Container) bool { return c.Kind == numa.InitContainer })
 	t.known[key] = s
 	return s

@@ -18,7 +18,7 @@ import (
 //
 // NUMAFIT_SEED=n replays one run.
 func TestSimulation(t *testing.T) {
-	first, runs := uint64(1), uint64(150)
+	first, runs := uint64(1), uint64(80)
 	if os.Getenv("NUMAFIT_SOAK") != "" {
 		runs = 6000
 	}

@@ -14,27 +14,30 @@ import (
 // covers, and that the cache has never seen, has ended or is yet to arrive.
 //
 // It calls list, without the cache's lock, for each node that has such a pod.
-// list must read the node's pods from the API server and not from a cache.
+// list must return the node's pods as the API server had them at some moment
+// since Sweep was called.
 func (c *Cache) Sweep(ctx context.Context, list func(ctx context.Context, nodeName string) ([]v1.Pod, error)) {
+	// A pod that a view covers now exists before any read starts, so it has
+	// ended if the read lacks it.
+	doubts := map[string][]types.UID{}
 	c.each(func(n *node) {
-		// A pod that the view covers existed before the read starts, so it has
-		// ended if the read lacks it.
-		absent := n.view.Load().absent()
-		if len(absent) == 0 || ctx.Err() != nil {
-			return
+		if absent := n.view.Load().absent(); len(absent) > 0 {
+			doubts[n.name] = absent
 		}
-		pods, err := list(ctx, n.name)
+	})
+	for name, absent := range doubts {
+		pods, err := list(ctx, name)
 		if err != nil {
-			c.options.Logger.Error(err, "Reading a node's pods; the next sweep tries again", "node", n.name)
+			c.options.Logger.Error(err, "Reading a node's pods; the next sweep tries again", "node", name)
 			return
 		}
 		gone := slices.DeleteFunc(absent, func(uid types.UID) bool {
 			return slices.ContainsFunc(pods, func(pod v1.Pod) bool { return pod.UID == uid && !isTerminal(&pod) })
 		})
 		if len(gone) > 0 {
-			c.update(n.name, func(n *node) { c.bury(n, gone) })
+			c.update(name, func(n *node) { c.bury(n, gone) })
 		}
-	})
+	}
 }
 
 // bury records the end of covered pods that the cache never saw.

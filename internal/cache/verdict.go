@@ -42,6 +42,8 @@ type Verdict struct {
 	Cause Cause
 	// Refusal is the kubelet's reason when Cause is Rejected.
 	Refusal numa.Refusal
+	// Unproven is set when Glance has passed a pod that Check may yet refuse.
+	Unproven bool
 	// Hopeless is set when no eviction can help.
 	Hopeless bool
 	// Message explains a refusal. It leaves out the node's own numbers, so that

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -66,17 +67,62 @@ func (c *Cache) Judge(v *View, s *Shape) *Verdict {
 // the pod fits a settled node, or was asked about before, it takes no lock and
 // does not allocate.
 func (v *View) Check(s *Shape) *Verdict {
+	verdict := v.Glance(s)
+	if verdict.Unproven {
+		verdict = v.conclude(s, v.history.Check(s.Pod))
+		v.verdicts[s.id%memoSize].Store(verdict)
+	}
+	return verdict
+}
+
+// Glance is Check without a long walk. Its refusals are Check's, but where only
+// a long walk could tell, it passes the pod as Unproven.
+func (v *View) Glance(s *Shape) *Verdict {
 	memo := &v.verdicts[s.id%memoSize]
-	if verdict := memo.Load(); verdict != nil && verdict.shape == s {
+	verdict := memo.Load()
+	if verdict == nil || verdict.shape != s {
+		verdict = v.glance(s)
+		memo.Store(verdict)
+	}
+	return verdict
+}
+
+func (v *View) glance(s *Shape) *Verdict {
+	if verdict := v.barrier(s); verdict != nil {
 		return verdict
 	}
-	verdict := v.barrier(s)
-	if verdict == nil {
-		result := v.history.Check(s.Pod)
-		verdict = s.verdict(result, result.Outcome != orders.Fits && v.hopeless(s))
+	h := &v.history
+	if len(h.Admissions)+len(h.Releases) == 0 {
+		return v.conclude(s, h.Check(s.Pod))
 	}
-	memo.Store(verdict)
-	return verdict
+	if h.SurelyFits(s.Pod) {
+		return &s.fits
+	}
+	// A refusal in the likeliest order is quick to find, and its reason is the
+	// one that will still hold when the node has settled.
+	if likely := v.likelyState(); likely != nil {
+		if result := v.checkAt(likely, s); result.Outcome != orders.Fits {
+			return v.conclude(s, result)
+		}
+	}
+	if !h.Short() {
+		return &s.unproven
+	}
+	return v.conclude(s, h.Check(s.Pod))
+}
+
+func (v *View) conclude(s *Shape, result orders.Result) *Verdict {
+	if result.Outcome == orders.Fits {
+		return &s.fits
+	}
+	empty := v.Snapshot.Machine.Empty()
+	return s.verdict(result, v.checkAt(&empty, s).Outcome != orders.Fits)
+}
+
+// checkAt judges a pod as if the node were settled in the given state.
+func (v *View) checkAt(state *numa.State, s *Shape) orders.Result {
+	settled := orders.History{Machine: v.Snapshot.Machine, State: state}
+	return settled.Check(s.Pod)
 }
 
 // barrier returns the verdict if it does not depend on what is free, or else nil.
@@ -96,13 +142,6 @@ func (v *View) barrier(s *Shape) *Verdict {
 	return nil
 }
 
-// hopeless tells whether the pod would not fit even if the node were empty.
-func (v *View) hopeless(s *Shape) bool {
-	empty := v.Snapshot.Machine.Empty()
-	idle := orders.History{Machine: v.Snapshot.Machine, State: &empty}
-	return idle.Check(s.Pod).Outcome != orders.Fits
-}
-
 // State returns the likeliest state of the node once the pods in flight are
 // admitted and those that ended are released. It is nil without a Snapshot,
 // and must not be changed.
@@ -110,11 +149,11 @@ func (v *View) State() *numa.State {
 	if v.Snapshot == nil {
 		return nil
 	}
-	v.likelyOnce.Do(func() {
-		if v.likely = v.history.Likely(); v.likely == nil {
-			v.likely = &v.Snapshot.State
-		}
-	})
+	return cmp.Or(v.likelyState(), &v.Snapshot.State)
+}
+
+func (v *View) likelyState() *numa.State {
+	v.likelyOnce.Do(func() { v.likely = v.history.Likely() })
 	return v.likely
 }
 

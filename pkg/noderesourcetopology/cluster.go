@@ -7,8 +7,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -137,7 +135,7 @@ func (c *cluster) run(ctx context.Context, synced []toolscache.DoneChecker) {
 	go wait.UntilWithContext(ctx, func(context.Context) { c.cache.Expire() }, time.Second)
 	go wait.UntilWithContext(ctx, func(context.Context) { c.forgetDeparted() }, time.Minute)
 	if period := time.Duration(*c.args.CacheResyncPeriodSeconds) * time.Second; period > 0 {
-		wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) { c.cache.Sweep(ctx, c.livePods) }, period)
+		wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) { c.cache.Sweep(ctx, (&liveReader{client: c.client}).podsOn) }, period)
 	}
 }
 
@@ -153,18 +151,6 @@ func (c *cluster) await(ctx context.Context) error {
 	case <-ctx.Done():
 		return fmt.Errorf("waiting for the NodeResourceTopology cache: %w", ctx.Err())
 	}
-}
-
-func (c *cluster) livePods(ctx context.Context, nodeName string) ([]v1.Pod, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	list, err := c.client.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{
-		FieldSelector: fields.OneTermEqualSelector("spec.nodeName", nodeName).String(),
-	})
-	if err != nil {
-		return nil, err
-	}
-	return list.Items, nil
 }
 
 // forgetDeparted drops the waiting pods that were deleted or bound in the

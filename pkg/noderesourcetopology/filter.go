@@ -47,11 +47,19 @@ func (p *plugin) Filter(ctx context.Context, state fwk.CycleState, pod *v1.Pod, 
 	}
 
 	view := p.cache.View(name)
-	verdict := p.cache.Judge(view, c.shape)
-	if len(c.trial.Nominees) > 0 && view != nil {
-		verdict = view.Try(c.shape, c.trial)
+	return p.answer(c.attempt, name, view, p.judge(c, view))
+}
+
+func (p *plugin) judge(c *cycle, view *cache.View) *cache.Verdict {
+	switch {
+	case view != nil && len(c.trial.Nominees) > 0:
+		return view.Try(c.shape, c.trial)
+	case view != nil && !c.ticket.Retry && !p.unreserved.Load():
+		// Reserve finishes the proof for the one node that is chosen. If that
+		// fails, the next attempt is thorough from the start.
+		return view.Glance(c.shape)
 	}
-	return p.answer(c.attempt, name, view, verdict)
+	return p.cache.Judge(view, c.shape)
 }
 
 // answer turns a verdict into a status, and has the pod wait for the node.

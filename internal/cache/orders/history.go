@@ -17,7 +17,7 @@ import (
 // Limits on one walk. Past either, it ends Undecided.
 const (
 	MaxAdmissions = setSize - 1
-	MaxStates     = 8192
+	MaxStates     = 4096
 )
 
 // Tick is a logical time. Ticks order what the scheduler has seen and done.
@@ -114,30 +114,14 @@ func (h *History) Check(pod Pod) Result {
 		h.Machine.Admit(h.State, pod.Demand, &w.verdicts[with])
 		return judge(pod, &w.verdicts[with])
 	}
+	if w.hasHeadroom(pod) {
+		return Result{}
+	}
 	// Most walks meet no rejection at all, and need not ask whose fault one is.
 	if result := w.check(pod, false); result.Outcome != Spoils {
 		return result
 	}
 	return w.check(pod, true)
-}
-
-// onlyGainsRoom tells whether the snapshot is the worst case for the pod: no
-// release is sure yet, and none could harm it.
-func (h *History) onlyGainsRoom(pod Pod) bool {
-	for i := range h.Releases {
-		if release := &h.Releases[i]; release.Holding != nil && release.When.By != Never {
-			return false
-		}
-	}
-	return h.monotone(pod)
-}
-
-// monotone tells whether a pod that passes still does after any release.
-func (h *History) monotone(pod Pod) bool {
-	if pod.Standard == numa.Split {
-		return h.Machine.MonotoneVerdict(pod.Demand)
-	}
-	return h.Machine.Monotone(pod.Demand)
 }
 
 func judge(pod Pod, v *numa.Verdict) Result {

@@ -29,7 +29,8 @@ func TestCheckAgreesWithTryingEveryOrder(t *testing.T) {
 		}
 		got := h.Check(pod).Outcome
 		outcomes[got]++
-		if (got == Fits) != want {
+		// With headroom to spare, it does not matter that no order explains the past.
+		if (got == Fits) != want && (want || len(h.Forecast().States) > 0) {
 			t.Fatalf("seed %d: got outcome %d, but fits in every order: %t\n%+v", seed, got, want, h.Admissions)
 		}
 	}
@@ -38,6 +39,38 @@ func TestCheckAgreesWithTryingEveryOrder(t *testing.T) {
 		if outcomes[outcome] == 0 {
 			t.Errorf("outcome %d never came up", outcome)
 		}
+	}
+}
+
+func TestHeadroomNeverPassesWhatAWalkRefuses(t *testing.T) {
+	runs, proven := uint64(6000), 0
+	if os.Getenv("NUMAFIT_SOAK") != "" {
+		runs = 300_000
+	}
+	for seed := range runs {
+		h, pod := randomHistory(t, rand.New(rand.NewPCG(seed, 1)))
+		if !h.SurelyFits(pod) {
+			continue
+		}
+		proven++
+		w := newWalk(h)
+		if got := w.check(pod, false); got.Outcome != Fits && got.Outcome != Undecided {
+			t.Fatalf("seed %d: the pod surely fits, but a walk gives %+v", seed, got)
+		}
+		w.recycle()
+	}
+	if proven < int(runs)/10 {
+		t.Errorf("only %d of %d histories had headroom", proven, runs)
+	}
+}
+
+func TestManyUnlikePodsNeedNoWalkOnARoomyNode(t *testing.T) {
+	h := idle(t, numa.Settings{Policy: numa.PolicySingleNUMANode, StaticCPU: true}, 128, 128, 128, 128)
+	for cpus := 1; cpus <= 25; cpus++ {
+		h.Admissions = append(h.Admissions, inFlight(podOf(pods.App("app", pods.CPU(cpus)))))
+	}
+	if got := h.Check(podOf(pods.App("app", pods.CPU(8)))).Outcome; got != Fits {
+		t.Errorf("got outcome %d, want Fits", got)
 	}
 }
 
@@ -56,12 +89,13 @@ func TestReplicasInFlightNeverReachTheCap(t *testing.T) {
 }
 
 func TestTooManyOrdersAreUndecided(t *testing.T) {
-	h := idle(t, numa.Settings{Policy: numa.PolicyRestricted, StaticCPU: true}, 64, 64, 64, 64)
-	for cpus := 1; cpus <= 20; cpus++ {
-		h.Admissions = append(h.Admissions, inFlight(podOf(pods.Init("init", pods.CPU(1)), pods.App("app", pods.CPU(cpus)))))
+	// The option rules out counting, and no order of these pods fails.
+	h := idle(t, numa.Settings{Policy: numa.PolicySingleNUMANode, StaticCPU: true, DistributeAcrossNUMA: true}, 128, 128)
+	for cpus := 1; cpus <= 14; cpus++ {
+		h.Admissions = append(h.Admissions, inFlight(podOf(pods.App("app", pods.CPU(cpus)))))
 	}
-	if got := h.Check(podOf(pods.App("app", pods.CPU(1)))).Outcome; got == Fits {
-		t.Error("got Fits, which no walk of that length can have shown")
+	if got := h.Check(podOf(pods.App("app", pods.CPU(1)))).Outcome; got != Undecided {
+		t.Errorf("got outcome %d, want Undecided", got)
 	}
 }
 
@@ -115,6 +149,7 @@ func idle(tb testing.TB, settings numa.Settings, cpus ...int) *History {
 func randomHistory(t *testing.T, r *rand.Rand) (*History, Pod) {
 	policies := []numa.Policy{numa.PolicySingleNUMANode, numa.PolicySingleNUMANode, numa.PolicyRestricted, numa.PolicyBestEffort, numa.PolicyNone}
 	settings := numa.Settings{Policy: policies[r.IntN(len(policies))], StaticCPU: true, StaticMemory: r.IntN(2) == 0}
+	settings.FullPCPUsOnly = r.IntN(8) == 0
 	if r.IntN(3) == 0 {
 		settings.Scope = numa.ScopePod
 	}

@@ -27,6 +27,8 @@ type walk struct {
 	// The rest is storage that one walk hands down to the next.
 	verdicts [2]numa.Verdict
 	scratch  [2]numa.State
+	headroom numa.Headroom
+	demands  []*numa.Demand
 	storage  []*numa.State
 	used     int
 	key      []byte

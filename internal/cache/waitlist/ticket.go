@@ -12,6 +12,9 @@ import (
 
 // Ticket records which nodes refused a pod in one scheduling attempt.
 type Ticket struct {
+	// Retry is set if the pod was waiting when the attempt began.
+	Retry bool
+
 	list     *List
 	cache    *cache.Cache
 	pod      *v1.Pod
@@ -31,9 +34,10 @@ type Ticket struct {
 func (l *List) Begin(c *cache.Cache, pod *v1.Pod, shape *cache.Shape, preemption bool) *Ticket {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	_, retry := l.tickets[pod.UID]
 	delete(l.tickets, pod.UID)
 	preempts := preemption && ptr.Deref(pod.Spec.PreemptionPolicy, "") != v1.PreemptNever
-	return &Ticket{list: l, cache: c, pod: pod, shape: shape, preempts: preempts}
+	return &Ticket{list: l, cache: c, pod: pod, shape: shape, preempts: preempts, Retry: retry}
 }
 
 // Refused records that a node refused the pod, going by view, which may be nil.
