@@ -110,6 +110,7 @@ data:
         multiPoint:
           enabled:
           - name: NodeResourceTopologyMatch
+            weight: 10
       schedulerName: topo-aware-scheduler
 
 ---
@@ -587,7 +588,7 @@ spec:
         app.kubernetes.io/instance: numafit
         app.kubernetes.io/name: numafit
       annotations:
-        checksum/config: f2ecb656cdbc4ba0f6473f5bab911037c8125f4ccf829a206179a937405dbe19
+        checksum/config: ed1d8b2f83b4d5b31206429ec72e964d4e3d558a81687c9bbac5197bbca8474f
     spec:
       serviceAccountName: numafit-scheduler
       priorityClassName: "system-cluster-critical"

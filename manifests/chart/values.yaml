@@ -15,12 +15,14 @@ scheduler:
   name: topo-aware-scheduler
   # One leads and the others stand by.
   replicas: 2
+  # The weight of the plugin's score. At 1 the stock scores outvote its strategy.
+  weight: 10
   # The NodeResourceTopologyMatch plugin's arguments.
   pluginArgs:
     scoringStrategy:
       type: LeastFragmentation
   # Merged over the KubeSchedulerConfiguration that the chart writes.
-  # A "profiles" list here replaces the one built from name and pluginArgs.
+  # A "profiles" list here replaces the one built from name, weight and pluginArgs.
   config: {}
   extraArgs: []
   priorityClassName: system-cluster-critical

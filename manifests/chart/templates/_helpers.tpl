@@ -95,15 +95,15 @@ selector:
 template:
   metadata:
     labels:
-      {{- merge (fromYaml $labels) $values.podLabels | toYaml | nindent 6 }}
+      {{- merge (fromYaml $labels) ($values.podLabels | default dict) | toYaml | nindent 6 }}
     annotations:
-      {{- merge (dict "checksum/config" (sha256sum .config)) $values.podAnnotations | toYaml | nindent 6 }}
+      {{- merge (dict "checksum/config" (sha256sum .config)) ($values.podAnnotations | default dict) | toYaml | nindent 6 }}
   spec:
     serviceAccountName: {{ include "numafit.component.name" . }}
-    priorityClassName: {{ $values.priorityClassName | quote }}
+    priorityClassName: {{ $values.priorityClassName | default "" | quote }}
     enableServiceLinks: false
     nodeSelector:
-      {{- merge (dict "kubernetes.io/os" "linux") $values.nodeSelector | toYaml | nindent 6 }}
+      {{- merge (dict "kubernetes.io/os" "linux") ($values.nodeSelector | default dict) | toYaml | nindent 6 }}
     {{- with .root.Values.image.pullSecrets }}
     imagePullSecrets:
       {{- toYaml . | nindent 6 }}

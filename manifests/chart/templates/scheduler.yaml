@@ -11,6 +11,7 @@ profiles:
       multiPoint:
         enabled:
           - name: NodeResourceTopologyMatch
+            weight: {{ .Values.scheduler.weight }}
     pluginConfig:
       - name: NodeResourceTopologyMatch
         args: {{ .Values.scheduler.pluginArgs | default dict | toJson }}

@@ -77,7 +77,9 @@ updater:
   extraArgs: ['`+awkward+`']
   podLabels: {app.kubernetes.io/name: mine, team: "1"}
   securityContext: {readOnlyRootFilesystem: false}
-  resources: null
+  resources:
+  nodeSelector:
+  podAnnotations:
 `)
 	updater := podTemplates(t, all)["updater"]
 	container := updater.Spec.Containers[0]
