@@ -27,6 +27,8 @@ linux_bin   = $(if $(filter linux/$1,$(shell go env GOHOSTOS)/$(shell go env GOH
 linux_build = GOOS=linux GOARCH=$1 $(GO_BUILD) -o $(call linux_bin,$1)/ $(addprefix ./cmd/,$2)
 IMAGE_TOOL  = bin/tools/image -name '$(IMAGE)' -version '$(VERSION)' -revision '$(shell git rev-parse -q --verify HEAD 2>/dev/null)'
 
+# Several targets write to bin/, and go uses every core by itself.
+.NOTPARALLEL:
 .PHONY: help demo sandbox build crds test race soak bench e2e lint generate verify image push chart dist clean FORCE
 
 help: ## List the targets
