@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
@@ -18,8 +17,6 @@ import (
 )
 
 const (
-	// A scan makes two podresources requests. All of a kubelet's clients share 100 a second, in bursts of 10.
-	scansPerSecond, scanBurst = 15, 3
 	// gather lets the several writes of one admission end in one scan.
 	gather = 5 * time.Millisecond
 	// pluginNotice is how long the kubelet may take to see that a plugin's socket has gone.
@@ -39,7 +36,7 @@ const (
 // Run publishes until ctx ends. It outlasts every fault: it logs the cause once, reports it through
 // Handler, and tries again.
 func (u *Updater) Run(ctx context.Context) {
-	l := &loop{Updater: u, limiter: rate.NewLimiter(scansPerSecond, scanBurst)}
+	l := &loop{Updater: u}
 	var background sync.WaitGroup
 	defer background.Wait()
 	defer u.scanner.close()
@@ -65,19 +62,27 @@ func (u *Updater) Run(ctx context.Context) {
 const filesUnwatched = "Changes to the kubelet's files will be seen only on the timer"
 
 func (u *Updater) fileChanged(path string) {
-	u.changed.raise()
-	// The kubelet writes nothing when a plugin goes away and its devices turn unhealthy.
-	if filepath.Base(filepath.Dir(path)) == checkpoint.PluginDir && filepath.Ext(path) == ".sock" {
-		time.AfterFunc(pluginNotice, u.changed.raise)
+	if name := filepath.Base(path); name == checkpoint.CPUFile || name == checkpoint.MemoryFile {
+		u.changed.raise()
+		return
 	}
+	u.devicesChanged()
+	// The kubelet writes nothing when a plugin goes away and its devices turn unhealthy.
+	if filepath.Ext(path) == ".sock" {
+		time.AfterFunc(pluginNotice, u.devicesChanged)
+	}
+}
+
+func (u *Updater) devicesChanged() {
+	u.scanner.kubelet.expired.Store(true)
+	u.changed.raise()
 }
 
 // loop is the state of Run.
 type loop struct {
 	*Updater
-	pods    *cluster.Pods
-	files   *pathwatch.Watcher
-	limiter *rate.Limiter
+	pods  *cluster.Pods
+	files *pathwatch.Watcher
 
 	// current says that the last scan succeeded, so that what the publisher has may be written.
 	current bool
@@ -126,7 +131,7 @@ func (l *loop) run(ctx context.Context) {
 }
 
 func (l *loop) scan(ctx context.Context, timed bool) {
-	if l.limiter.Wait(ctx) != nil {
+	if l.scanner.kubelet.awaitTurn(ctx) != nil {
 		return
 	}
 	// Whatever has happened until now, this scan will see.
@@ -146,7 +151,11 @@ func (l *loop) scan(ctx context.Context, timed bool) {
 		err = l.publisher.prepare(ctx, report)
 	}
 	l.current = err == nil
+	l.scheduleRescan(ctx, err)
+}
 
+// scheduleRescan arranges a scan for what the last one left open, as no event may announce its end.
+func (l *loop) scheduleRescan(ctx context.Context, err error) {
 	var limit time.Duration
 	switch open := l.scanner.open; {
 	case errors.Is(err, snapshot.ErrUnsettled):
@@ -156,7 +165,12 @@ func (l *loop) scan(ctx context.Context, timed bool) {
 		limit = pendingRescan
 	case err != nil || l.scanner.settings.outdated:
 		limit = faultRescan
+	case l.scanner.kubelet.reused:
+		l.rescan = time.After(allocatableReuse)
+		return
 	case open.Lasting > 0:
+		// A node can stay like this for months, so the quickest steps are skipped.
+		l.rescans = max(l.rescans, 4)
 		limit = lastingRescan
 	default:
 		l.rescans = 0

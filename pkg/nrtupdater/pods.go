@@ -33,12 +33,13 @@ func (u *Updater) watchedPods(ctx context.Context, watch *cluster.Pods) (podView
 		return podView{}, true
 	}
 	pods, synced, err := watch.Get()
+	view := podView{pods, true}
 	if u.doWithoutPods(ctx, err) {
-		u.status.record(ctx, sourcePods, nil)
-		return podView{}, true
+		view, synced, err = podView{}, true, nil
 	}
-	u.status.record(ctx, sourcePods, err)
-	return podView{pods, true}, synced
+	// A view that is out of date still serves: a scan does not take the API server's word alone.
+	_ = u.status.record(ctx, sourcePods, err)
+	return view, synced
 }
 
 // doWithoutPods reports whether the updater should carry on with counts only, and says so once.

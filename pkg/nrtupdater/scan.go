@@ -33,7 +33,7 @@ func throttled(err error) bool { return grpcstatus.Code(err) == codes.ResourceEx
 type scanner struct {
 	options  *Options
 	status   *status
-	kubelet  *podresources.Client
+	kubelet  *pacedKubelet
 	reader   snapshot.Reader
 	settings *settings
 	patience snapshot.Patience
@@ -50,7 +50,7 @@ func newScanner(o *Options, status *status, onDisconnect func()) (*scanner, erro
 	if err != nil {
 		return nil, err
 	}
-	kubelet := &podresources.Client{Socket: strings.TrimPrefix(o.PodResourcesSocket, "unix://"), OnDisconnect: onDisconnect}
+	kubelet := newPacedKubelet(&podresources.Client{Socket: strings.TrimPrefix(o.PodResourcesSocket, "unix://"), OnDisconnect: onDisconnect})
 	if filepath.Base(filepath.Dir(kubelet.Socket)) == socketMount && o.KubeletStateDir != "" {
 		kubelet.Spare = filepath.Join(o.KubeletStateDir, "pod-resources", "kubelet.sock")
 	}

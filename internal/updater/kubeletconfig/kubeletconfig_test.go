@@ -68,6 +68,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"a key in the wrong case":  clean + "TopologyManagerScope: pod\n",
 		"JSON":                     asJSON,
 		"JSON with a mark":         "\uFEFF" + asJSON,
+		"JSON with comments":       "// ours\r\n" + asJSON + "\n  # end",
 		"JSON in UTF-16":           inUTF16(asJSON),
 		"a saved configz reply":    `{"kubeletconfig": ` + asJSON + "}",
 	} {

@@ -95,6 +95,8 @@ func (b *builder) judge(l listing, entry types.UID) {
 			if !recorded {
 				b.doubt(lagPatience, "pod %s (%s) is partly allocated, and no checkpoint shows it", l.name, pod.uid)
 			}
+		} else {
+			b.arriving = append(b.arriving, l.holdings)
 		}
 		return
 	case !h.empty():
@@ -127,6 +129,7 @@ func (b *builder) judgeStranger(l listing) {
 	b.sign(l.name)
 	if !b.CountsOnly {
 		b.doubtIf(!l.holdings.empty(), lagPatience, "pod %s is listed, and the API server does not have it", l.name)
+		b.arriving = append(b.arriving, l.holdings)
 	}
 	if !l.holdings.empty() {
 		b.tenants = append(b.tenants, &tenant{holdings: withHidden(l.holdings, b.ledger[entry]), entry: entry})

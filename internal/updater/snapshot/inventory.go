@@ -41,6 +41,6 @@ func (v *inventory) update(healthy []checkpoint.Device, recorded *checkpoint.Dev
 		}
 		return now.Sub(v.lastHealthy[d.Resource]) > pluginGrace
 	})
-	v.devices = append(missing, healthy...)
+	v.devices = slices.Concat(missing, healthy)
 	slices.SortFunc(v.devices, checkpoint.CompareDevices)
 }

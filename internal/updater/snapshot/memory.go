@@ -136,8 +136,13 @@ func (b *builder) followCheckpoint() {
 		b.report.Free.Zones[i] = free
 	}
 	var grouped numa.Mask
+	undone := slices.Clone(b.admitting)
 	for _, uid := range slices.Sorted(maps.Keys(state.Pods)) {
 		stays := b.claimed(uid)
+		// What looks like a dead pod may be the init containers of one that the watch has yet to bring.
+		if !stays && slices.ContainsFunc(b.arriving, func(listed holdings) bool { return b.agree(listed, b.ledger[uid]) }) {
+			undone = append(undone, b.ledger[uid])
+		}
 		for _, name := range slices.Sorted(maps.Keys(state.Pods[uid])) {
 			for _, block := range b.blocks(state.Pods[uid][name]) {
 				if bits.OnesCount64(uint64(block.Zones)) > 1 {
@@ -149,8 +154,13 @@ func (b *builder) followCheckpoint() {
 			}
 		}
 	}
-	// Within a group, a release refunds other zones than the allocation drained, so it is no way back.
-	for _, h := range b.admitting {
+	b.doubtUndoing(undone, grouped)
+}
+
+// doubtUndoing objects to leaving out a partial allocation that lies in a group of zones. There a release
+// refunds other zones than the allocation drained, so it does not lead back to the state from before.
+func (b *builder) doubtUndoing(undone []holdings, grouped numa.Mask) {
+	for _, h := range undone {
 		for _, s := range h {
 			if slices.ContainsFunc(s.memory, func(block checkpoint.Block) bool { return b.mask(block.Zones)&grouped != 0 }) {
 				b.doubt(startPatience, "a pod that is being admitted has taken memory from a group of zones")

@@ -96,7 +96,9 @@ type builder struct {
 	// tenants are the pods whose resources are taken in the report.
 	tenants []*tenant
 	// admitting are the holdings of a pod that is partly allocated, which are free in the report.
-	admitting   []holdings
+	admitting []holdings
+	// arriving are the listings of pods that may be in admission under a UID that we do not know.
+	arriving    []holdings
 	fingerprint *podfingerprint.Fingerprint
 	doubts      []string
 	report      *nrt.Report

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 
 	goyaml "go.yaml.in/yaml/v2"
 	"golang.org/x/text/encoding/unicode"
@@ -41,6 +42,9 @@ func ReadAll(r io.Reader) ([]byte, error) {
 	return data, err
 }
 
+// lineComment is a comment on a line of its own, as people put into JSON.
+var lineComment = regexp.MustCompile(`(?m)^[ \t]*(//|#).*`)
+
 // Decode returns the one mapping that data holds, with values as encoding/json gives them. The result is
 // nil if there is nothing but comments and document markers.
 func Decode(data []byte) (map[string]any, error) {
@@ -50,10 +54,10 @@ func Decode(data []byte) (map[string]any, error) {
 		return nil, err
 	}
 	// Not all JSON is YAML: the escape \/ and leading tabs are not.
-	if !json.Valid(data) {
-		if data, err = toJSON(data); err != nil {
-			return nil, err
-		}
+	if bare := lineComment.ReplaceAll(data, nil); json.Valid(bare) {
+		data = bare
+	} else if data, err = toJSON(data); err != nil {
+		return nil, err
 	}
 	var value any
 	if err := json.Unmarshal(data, &value); err != nil {

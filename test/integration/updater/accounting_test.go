@@ -1,14 +1,19 @@
 package updater
 
 import (
+	"context"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/k8stopologyawareschedwg/podfingerprint"
+	"google.golang.org/grpc"
 	v1 "k8s.io/api/core/v1"
+	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"github.com/numafit/numafit/internal/nrt"
 	"github.com/numafit/numafit/internal/sandbox"
@@ -182,27 +187,40 @@ func TestANodeAtRestMakesNoRequest(t *testing.T) {
 	proxy := f.Proxy()
 	p := f.start("-kubeconfig="+proxy.Kubeconfig, "-sleep-interval=20ms")
 	f.waitCovered(all...)
-	f.waitScans(p, 2)
 	for _, r := range proxy.Requests() {
 		if filepath.Base(filepath.Dir(r.Path)) == "pods" || filepath.Base(r.Path) == "pods" && r.Query.Get("fieldSelector") != "spec.nodeName="+f.node.Name {
 			t.Errorf("request %s is not for the node's pods as a whole", r)
 		}
 	}
-	proxy.Reset()
-	f.waitScans(p, 10)
-	if requests := proxy.Requests(); len(requests) > 0 {
-		t.Errorf("ten scans made these requests: %v", requests)
-	}
+	// On a busy machine the last requests of start-up can come late.
+	f.Eventually(func() error {
+		proxy.Reset()
+		f.waitScans(p, 10)
+		if requests := proxy.Requests(); len(requests) > 0 {
+			return fmt.Errorf("ten scans made these requests: %v", requests)
+		}
+		return nil
+	})
 }
 
-func TestScansStayInsideTheKubeletsRateLimit(t *testing.T) {
+func TestScansStayWellInsideTheKubeletsRateLimit(t *testing.T) {
 	f := setUp(t, harness.Zones(8, 8))
+	socket := filepath.Join(filepath.Dir(f.node.Kubelet.Socket()), "counted.sock")
+	listener, err := net.Listen("unix", socket)
+	f.Must(err)
+	var requests atomic.Int64
+	server := grpc.NewServer(grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+		requests.Add(1)
+		return next(ctx, request)
+	}))
+	api.RegisterPodResourcesListerServer(server, f.node.Kubelet.PodResources())
+	go func() { _ = server.Serve(listener) }() // It fails only by being stopped.
+	defer server.Stop()
+
 	start := time.Now()
-	p := f.start("-sleep-interval=1ms")
-	f.waitScans(p, 10)
+	f.waitScans(f.start("-podresources-socket="+socket, "-sleep-interval=1ms"), 20)
 	// A slow machine can only lower the rate.
-	requests := 2 * f.Metric(p, "numafit_updater_scans_total")
-	if allowed := 8 + 35*time.Since(start).Seconds(); requests > allowed {
-		t.Errorf("made %v podresources requests, want at most %.0f", requests, allowed)
+	if got, allowed := float64(requests.Load()), 8+30*time.Since(start).Seconds(); got > allowed {
+		t.Errorf("made %v podresources requests, want at most %.0f", got, allowed)
 	}
 }

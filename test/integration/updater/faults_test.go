@@ -113,7 +113,7 @@ func TestAFailedWriteIsTriedAgain(t *testing.T) {
 
 func TestAHalfWrittenCheckpointChangesNothing(t *testing.T) {
 	f := setUp(t, harness.Zones(8, 8))
-	p := f.start()
+	p := f.start("-sleep-interval=100ms")
 	pod := f.run(bigInit())
 	f.waitCovered(pod)
 	before := f.object().ResourceVersion
@@ -123,7 +123,7 @@ func TestAHalfWrittenCheckpointChangesNothing(t *testing.T) {
 	f.write(path, whole[:len(whole)/2])
 	f.WaitLog(p, "A checkpoint cannot be read")
 	f.write(path, whole)
-	f.waitScans(p, 1)
+	f.waitScans(p, 2)
 	if after := f.object(); after.ResourceVersion != before {
 		t.Errorf("the object changed to %+v", after)
 	}

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
+	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"github.com/numafit/numafit/internal/nrt"
 	"github.com/numafit/numafit/internal/numa"
@@ -69,6 +70,7 @@ type world struct {
 	settings nrt.Kubelet
 	reader   *snapshot.Reader
 	passed   map[string]bool
+	adding   sync.RWMutex
 
 	mu sync.Mutex
 	// views has the API server's pods after each of its changes.
@@ -102,7 +104,20 @@ func newWorld(t *testing.T, seed uint64) *world {
 }
 
 func (w *world) newReader() *snapshot.Reader {
-	return &snapshot.Reader{PodResources: w.kubelet.PodResources(), Checkpoints: checkpoint.Store{Dir: w.kubelet.StateDir()}}
+	return &snapshot.Reader{PodResources: gated{w.kubelet.PodResources(), &w.adding}, Checkpoints: checkpoint.Store{Dir: w.kubelet.StateDir()}}
+}
+
+// gated keeps List from spanning a pod's arrival. The kubelet has a race there: List frees the devices of
+// pods that were not active when it began.
+type gated struct {
+	snapshot.PodResources
+	adding *sync.RWMutex
+}
+
+func (g gated) List(ctx context.Context, request *api.ListPodResourcesRequest) (*api.ListPodResourcesResponse, error) {
+	g.adding.RLock()
+	defer g.adding.RUnlock()
+	return g.PodResources.List(ctx, request)
 }
 
 // scan returns nil if the sources disagree.
@@ -143,12 +158,12 @@ func (w *world) drop(pod *v1.Pod) {
 }
 
 func (w *world) step() {
-	switch n := len(w.pods()); {
-	case n > 0 && w.random.IntN(3) == 0:
+	switch n, roll := len(w.pods()), w.random.IntN(9); {
+	case n > 0 && roll < 3:
 		pod := w.pods()[w.random.IntN(n)]
 		w.kubelet.Remove(pod.UID)
 		w.drop(pod)
-	case n > 0 && w.random.IntN(3) == 0:
+	case n > 0 && roll < 5:
 		w.start(w.pods()[w.random.IntN(n)])
 	default:
 		w.admit(w.newPod())
@@ -172,6 +187,9 @@ func (w *world) admit(pod *v1.Pod) {
 			w.t.Errorf("seed %d: after container %s the state is\n%s\nwant the one from before the pod:\n%s", w.seed, container, w.key(report), before)
 		}
 	}
+	w.adding.Lock()
+	w.kubelet.Add(pod)
+	w.adding.Unlock()
 	if !w.kubelet.Admit(pod).Admit {
 		w.drop(pod)
 	}
