@@ -472,9 +472,9 @@ spec:
             # The whole folder, because the kubelet replaces its checkpoints and its socket.
             # Without propagation this container would keep other pods' volumes mounted.
             - {name: kubelet, mountPath: /host-var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
-            - {name: empty, mountPath: "/host-var/lib/kubelet/pods", readOnly: true}
-            - {name: empty, mountPath: "/host-var/lib/kubelet/plugins", readOnly: true}
-            - {name: empty, mountPath: "/host-var/lib/kubelet/pki", readOnly: true}
+            - {name: empty, mountPath: /host-var/lib/kubelet/pods, readOnly: true}
+            - {name: empty, mountPath: /host-var/lib/kubelet/plugins, readOnly: true}
+            - {name: empty, mountPath: /host-var/lib/kubelet/pki, readOnly: true}
       volumes:
         - name: config
           configMap: {name: numafit-updater}

@@ -1,6 +1,9 @@
 {{- with .Values.updater }}
 {{- if .enabled }}
 {{- $config := dict "excludeList" (.excludeList | default dict) | toYaml }}
+{{- /* Whatever its root folder, the kubelet keeps the device checkpoint under the default one. */}}
+{{- $moved := ne (clean .kubeletDir) "/var/lib/kubelet" }}
+{{- $kubelet := ternary "/host-kubelet" "/host-var/lib/kubelet" $moved }}
 {{- /* Root, with no capabilities: the podresources socket and the checkpoints are for root only. */}}
 {{- $c := dict "root" $ "name" "updater" "scheme" "http" "port" .port "asRoot" true "file" "updater.yaml" "config" $config -}}
 {{ include "numafit.accountAndService" $c }}
@@ -19,8 +22,8 @@ spec:
             - -config=/etc/numafit/{{ $c.file }}
             - -port={{ .port }}
             - -sysfs=/host-sys
-            - -kubelet-state-dir=/host-var/lib/kubelet
-            - -podresources-socket=/host-var/lib/kubelet/pod-resources/kubelet.sock
+            - -kubelet-state-dir={{ $kubelet }}
+            - -podresources-socket={{ $kubelet }}/pod-resources/kubelet.sock
             {{- if .kubeletCAConfigMap }}
             - -kubelet-ca-file=/etc/kubelet-ca/ca.crt
             {{- end }}
@@ -42,9 +45,12 @@ spec:
             - {name: sys, mountPath: /host-sys, readOnly: true}
             # The whole folder, because the kubelet replaces its checkpoints and its socket.
             # Without propagation this container would keep other pods' volumes mounted.
-            - {name: kubelet, mountPath: /host-var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
+            - {name: kubelet, mountPath: {{ $kubelet }}, readOnly: true, mountPropagation: HostToContainer}
             {{- range .hiddenDirs }}
-            - {name: empty, mountPath: {{ printf "/host-var/lib/kubelet/%s" . | toJson }}, readOnly: true}
+            - {name: empty, mountPath: {{ $kubelet }}/{{ . }}, readOnly: true}
+            {{- end }}
+            {{- if $moved }}
+            - {name: device-plugins, mountPath: /host-var/lib/kubelet/device-plugins, readOnly: true}
             {{- end }}
             {{- if .kubeletCAConfigMap }}
             - {name: kubelet-ca, mountPath: /etc/kubelet-ca, readOnly: true}
@@ -58,6 +64,10 @@ spec:
           hostPath: {path: {{ toJson .kubeletDir }}, type: Directory}
         - name: empty
           emptyDir: {}
+        {{- if $moved }}
+        - name: device-plugins
+          hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}
+        {{- end }}
         {{- with .kubeletCAConfigMap }}
         - name: kubelet-ca
           configMap: {name: {{ toJson . }}}

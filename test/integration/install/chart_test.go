@@ -97,6 +97,29 @@ updater:
 	})
 }
 
+func TestAMovedKubeletFolderLeavesTheDeviceCheckpointBehind(t *testing.T) {
+	t.Parallel()
+	updater := podTemplates(t, render(t, "updater: {kubeletDir: /data/kubelet, hiddenDirs: [pods]}"))["updater"].Spec
+	mounts := map[string]string{}
+	for _, mount := range updater.Containers[0].VolumeMounts {
+		volume := updater.Volumes[slices.IndexFunc(updater.Volumes, func(v v1.Volume) bool { return v.Name == mount.Name })]
+		mounts[mount.MountPath] = volume.Name
+		if volume.HostPath != nil {
+			mounts[mount.MountPath] = volume.HostPath.Path
+		}
+	}
+	wantEqual(t, mounts, map[string]string{
+		"/etc/numafit":                         "config",
+		"/host-sys":                            "/sys",
+		"/host-kubelet":                        "/data/kubelet",
+		"/host-kubelet/pods":                   "empty",
+		"/host-var/lib/kubelet/device-plugins": "/var/lib/kubelet/device-plugins",
+	})
+	if args := updater.Containers[0].Args; !slices.Contains(args, "-kubelet-state-dir=/host-kubelet") {
+		t.Errorf("args = %q, want the moved folder", args)
+	}
+}
+
 func TestEachProgramCanBeLeftOut(t *testing.T) {
 	t.Parallel()
 	full := render(t, withMonitoring)
