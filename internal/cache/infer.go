@@ -7,13 +7,9 @@ import (
 	"github.com/k8stopologyawareschedwg/podfingerprint"
 )
 
-const (
-	// wellAfter is how long after a pod's admission or end another publisher's
-	// write is taken to show it, when nothing better says so.
-	wellAfter = 5 * time.Second
-	// maxOpen is the number of pods up to which every subset is tried.
-	maxOpen = 6
-)
+// wellAfter is how long after a pod's admission or end another publisher's
+// write is taken to show it, when nothing better says so.
+const wellAfter = 5 * time.Second
 
 // infer works out whom another publisher's snapshot covers, and tells whether
 // it learnt anything. The evidence, best first, is the pod fingerprint, the
@@ -22,12 +18,7 @@ func (c *Cache) infer(n *node) bool {
 	// Pods that were running long before we looked leave few sets to try.
 	changed := n.inferByTime(func(r *record) bool { return r.missed })
 
-	var open []*record
-	for _, r := range n.pods {
-		if r.coverage == doubtful || r.coverage == fading {
-			open = append(open, r)
-		}
-	}
+	open := n.open()
 	if len(open) == 0 {
 		return changed
 	}
@@ -37,12 +28,17 @@ func (c *Cache) infer(n *node) bool {
 	}
 	switch {
 	case n.inferByFingerprint(open, c.exclusiveOnly(n)):
-	case n.inferByTotals(open):
+	case n.inferByTotals():
 		n.inferByTime(func(r *record) bool { return !n.counted(r) })
 	default:
 		n.inferByTime(func(*record) bool { return true })
 	}
 	return changed || !slices.EqualFunc(open, before, func(r *record, c coverage) bool { return r.coverage == c })
+}
+
+// open returns the pods that the snapshot may or may not count.
+func (n *node) open() []*record {
+	return slices.DeleteFunc(slices.Clone(n.pods), func(r *record) bool { return r.coverage != doubtful && r.coverage != fading })
 }
 
 func (c *Cache) exclusiveOnly(n *node) bool {
@@ -62,7 +58,7 @@ func (n *node) inferByFingerprint(open []*record, exclusiveOnly bool) bool {
 	open = slices.DeleteFunc(slices.Clone(open), omitted)
 
 	fingerprint := podfingerprint.NewFingerprint(len(n.pods))
-	in, out, found := match(open, func(set []*record) bool {
+	in, out, found := match(open, inOrderOfArrival, func(set []*record) bool {
 		fingerprint.Reset(len(n.pods))
 		for _, r := range slices.Concat(sure, set) {
 			_ = fingerprint.Add(r.namespace, r.name) // It cannot fail.
@@ -83,15 +79,18 @@ func (n *node) inferByFingerprint(open []*record, exclusiveOnly bool) bool {
 			r.coverage = shown
 		}
 	}
+	if len(in)+len(out) < len(open) {
+		n.inferByTotals() // A name does not tell a pod from the one that replaced it.
+	}
 	n.inferByTime(func(r *record) bool { return omitted(r) || !r.hasEnded() || !slices.Contains(in, r) })
 	return true
 }
 
 // inferByTotals looks for the sets of pods that add up to exactly what is in use.
-func (n *node) inferByTotals(open []*record) bool {
-	open = slices.DeleteFunc(slices.Clone(open), func(r *record) bool { return !n.counted(r) })
+func (n *node) inferByTotals() bool {
+	open := slices.DeleteFunc(n.open(), func(r *record) bool { return !n.counted(r) })
 	sure := n.shown()
-	in, out, found := match(open, func(set []*record) bool {
+	in, out, found := match(open, allOrNone, func(set []*record) bool {
 		return !slices.ContainsFunc(n.surplus(slices.Concat(sure, set)), func(amount int64) bool { return amount != 0 })
 	})
 	if !found {
@@ -134,45 +133,6 @@ func exclude(pods []*record) {
 			r.coverage = released
 		} else {
 			r.coverage = hidden
-		}
-	}
-}
-
-// match tries the plausible subsets of open. It returns the pods that are in
-// every subset that fits, and those that are in none.
-func match(open []*record, fits func([]*record) bool) (in, out []*record, found bool) {
-	in, out = slices.Clone(open), slices.Clone(open)
-	for set := range plausible(open) {
-		if fits(set) {
-			found = true
-			in = slices.DeleteFunc(in, func(r *record) bool { return !slices.Contains(set, r) })
-			out = slices.DeleteFunc(out, func(r *record) bool { return slices.Contains(set, r) })
-		}
-	}
-	return in, out, found
-}
-
-// plausible yields every subset of a few pods. Of more, it yields the live pods
-// up to each point in their order of arrival.
-func plausible(open []*record) func(func([]*record) bool) {
-	return func(yield func([]*record) bool) {
-		if len(open) > maxOpen {
-			live := slices.DeleteFunc(slices.Clone(open), (*record).hasEnded)
-			for i := 0; i <= len(live) && yield(live[:i]); {
-				i++
-			}
-			return
-		}
-		for bits := range 1 << len(open) {
-			var set []*record
-			for i, r := range open {
-				if bits>>i&1 == 1 {
-					set = append(set, r)
-				}
-			}
-			if !yield(set) {
-				return
-			}
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
 
 	"github.com/numafit/numafit/internal/cache"
+	"github.com/numafit/numafit/internal/sandbox/pods"
 )
 
 func countsOnly(t *testing.T, by publisher, cpus ...int) *fixture {
@@ -73,5 +74,33 @@ func TestAFinishedPodThatStaysListedDelaysNobody(t *testing.T) {
 	topology.Attributes = listingBoth.Attributes
 	f.SetTopology(f.Decode(topology))
 	f.wantInFlight(0)
+	f.want(cache.None, 8)
+}
+
+func TestALateTopologyDoesNotShowAPodInPlaceOfItsLikeThatEnded(t *testing.T) {
+	for _, by := range []publisher{withFingerprint, withoutFingerprint} {
+		f := countsOnly(t, by, 4, 28)
+		old := f.run(f.pinned(4))
+		f.publish()
+		for range 5 {
+			f.run(f.pinned(4))
+		}
+		late := f.scan()
+		f.run(f.pinned(4))
+		f.end(old)
+		f.SetTopology(f.Decode(late))
+		if f.View(nodeName).Check(f.shape(f.pinned(8))).Fits() {
+			t.Error("a pod of 8 CPUs passes with 4 free in each zone")
+		}
+	}
+}
+
+func TestAPodIsToldFromItsNamesakeByTheCounts(t *testing.T) {
+	f := countsOnly(t, withFingerprint, 8, 8)
+	old := f.run(pods.Pinned("web-0", 2))
+	f.publish()
+	f.end(old)
+	f.run(pods.Pinned("web-0", 6))
+	f.publish()
 	f.want(cache.None, 8)
 }

@@ -15,7 +15,7 @@ func (c *Cache) SetPod(pod *v1.Pod) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if isTerminal(pod) {
-		c.endPod(pod)
+		c.endPod(pod, false)
 		return
 	}
 	uid, _ := kubeletUID(pod)
@@ -78,10 +78,10 @@ func (c *Cache) discover(pod *v1.Pod) *record {
 func (c *Cache) DeletePod(pod *v1.Pod) (suspect bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.endPod(pod)
+	return c.endPod(pod, true)
 }
 
-func (c *Cache) endPod(pod *v1.Pod) (suspect bool) {
+func (c *Cache) endPod(pod *v1.Pod, canResolve bool) (suspect bool) {
 	uid, _ := kubeletUID(pod)
 	n := c.reserved[uid]
 	delete(c.reserved, uid)
@@ -95,7 +95,7 @@ func (c *Cache) endPod(pod *v1.Pod) (suspect bool) {
 	if r == nil || r.hasEnded() {
 		return false
 	}
-	suspect = r.shape != nil && !r.foreign && !r.isAdmitted() && !r.isLeaving() &&
+	suspect = canResolve && r.shape != nil && !r.foreign && !r.isAdmitted() && !r.isLeaving() &&
 		n.name == pod.Spec.NodeName && pod.DeletionTimestamp == nil && !progressOf(pod).admitted
 	if suspect {
 		n.suspect(r)

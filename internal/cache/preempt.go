@@ -55,7 +55,7 @@ func (v *View) Try(s *Shape, t Trial) *Verdict {
 
 // needsEviction tells whether evictions should be credited to a pod.
 func (v *View) needsEviction(s *Shape, nominees []*Shape) bool {
-	if v.Check(s).Hopeless {
+	if v.Check(s).Hopeless || v.Promises(s) {
 		return false
 	}
 	for _, admission := range v.history.Admissions {
@@ -72,7 +72,25 @@ func (v *View) needsEviction(s *Shape, nominees []*Shape) bool {
 	})
 }
 
-// afterEvicting returns the node's history with the given pods ending now.
+// Promises tells whether a pod that the node refuses would fit if the pods
+// that are gone, or most likely are, counted as gone.
+func (v *View) Promises(s *Shape) bool {
+	departed := len(v.absent()) > 0 || slices.ContainsFunc(v.pods, func(r record) bool { return r.hasEnded() })
+	if !departed || v.Check(s).Fits() || v.barrier(s) != nil {
+		return false
+	}
+	h := v.afterEvicting(nil, s)
+	for _, listed := range v.unseen {
+		if !listed.Static {
+			h.Releases = slices.DeleteFunc(h.Releases, func(r orders.Release) bool { return r.Holding == &listed.Holding })
+			h.Releases = append(h.Releases, orders.Release{Holding: &listed.Holding, When: orders.Window{From: eviction, By: eviction}})
+		}
+	}
+	return h.Check(s.Pod).Outcome == orders.Fits
+}
+
+// afterEvicting returns the node's history with the given pods ending now. It
+// credits those that have ended even where the view does not.
 func (v *View) afterEvicting(uids []types.UID, s *Shape) orders.History {
 	if !v.Snapshot.Exact {
 		return v.afterEvictingUnplaced(uids, s)
@@ -81,11 +99,10 @@ func (v *View) afterEvicting(uids []types.UID, s *Shape) orders.History {
 	var releases []orders.Release
 	for i := range pods {
 		r := &pods[i]
-		if !slices.Contains(uids, r.uid) || r.hasEnded() || !v.placed(r) {
-			continue
+		if slices.Contains(uids, r.uid) && !r.hasEnded() && v.placed(r) {
+			r.leaving, r.ended = min(r.leaving, eviction), eviction
 		}
-		r.leaving, r.ended = min(r.leaving, eviction), eviction
-		if listed := listedIn(v.Snapshot, r.uid); listed != nil && v.options.Passthrough {
+		if listed := listedIn(v.Snapshot, r.uid); listed != nil && r.hasEnded() && v.options.Passthrough {
 			releases = v.appendReleases(releases, r, listed)
 		}
 	}
@@ -116,7 +133,7 @@ func (v *View) afterEvictingUnplaced(uids []types.UID, s *Shape) orders.History 
 		return h
 	}
 	for i := range v.pods {
-		if r := &v.pods[i]; r.coverage == shown && slices.Contains(uids, r.uid) {
+		if r := &v.pods[i]; (r.coverage == shown || r.coverage == fading) && (r.hasEnded() || slices.Contains(uids, r.uid)) {
 			if states := h.Machine.ReleaseAnywhere(h.State, r.shape.Demand); len(states) > 0 {
 				h.State = &states[0]
 			}

@@ -142,3 +142,33 @@ func TestANomineeComesFirstAndUntilItFitsNobodyDoes(t *testing.T) {
 		t.Errorf("once it fits: got causes %d and %d, want None and Nominated", small, large)
 	}
 }
+
+func TestNobodyIsEvictedForRoomThatIsOnlyYetToShow(t *testing.T) {
+	for name, tc := range map[string]struct {
+		options cache.Options
+		by      publisher
+	}{
+		"passthrough":       {cache.Options{Passthrough: true}, numafit},
+		"another publisher": {cache.Options{}, withFingerprint},
+		"a late topology":   {cache.Options{}, numafit},
+	} {
+		machine, config := kubelet.Simple(8, 8)
+		config.TopologyPolicy = kubelet.PolicyBestEffort
+		f := newFixtureOn(t, tc.options, machine, config)
+		f.by = tc.by
+		f.publish()
+		bystander, gone := f.run(f.pinned(8)), f.run(f.pinned(8))
+		topology := f.Decode(f.scan())
+		if name != "a late topology" {
+			f.SetTopology(topology)
+		}
+		f.end(gone)
+		if name == "a late topology" {
+			f.SetTopology(topology)
+		}
+		view, shape := f.View(nodeName), f.shape(f.pinned(8))
+		if !view.Promises(shape) || view.Try(shape, cache.Trial{Evicted: []types.UID{bystander.UID}}).Fits() {
+			t.Errorf("%s: the bystander would be evicted", name)
+		}
+	}
+}

@@ -45,7 +45,7 @@ func (c *Cache) SetTopology(t Topology) {
 		n.noteUnexplained()
 	}
 	if !sameZones(n.snapshot, t.snapshot) {
-		n.brakes = nil
+		n.brakes, n.suspects = nil, nil
 	}
 	n.snapshot, n.fault, n.deleted = t.snapshot, t.fault, time.Time{}
 	n.arrived, n.written = c.tick(), c.writeTime(t)
@@ -96,20 +96,24 @@ func (c *Cache) reconcile(n *node) {
 
 // cover sets a pod's coverage from what the snapshot says outright.
 func (n *node) cover(r *record) {
+	if n.snapshot == nil {
+		return
+	}
 	departing := r.isLeaving() || r.hasEnded()
-	switch {
-	case n.snapshot == nil:
-	case !n.snapshot.Exact && r.coverage == hidden:
-		r.coverage = doubtful
-	case !n.snapshot.Exact && r.coverage == shown && departing:
-		r.coverage = fading
-	case !n.snapshot.Exact:
+	if !n.snapshot.Exact {
+		if r.coverage == hidden {
+			r.coverage = doubtful
+		} else if r.coverage == shown && departing {
+			r.coverage = fading
+		}
+		return
+	}
+	switch wasShown := r.coverage == shown || r.coverage == fading; {
 	case n.listed(r.uid) != nil:
 		r.coverage = shown
-	case r.coverage != shown && r.coverage != fading:
-	case departing:
+	case wasShown && departing:
 		r.coverage = released
-	default:
+	case wasShown:
 		// Most likely it has exited and the watch is about to say so. Until then
 		// it may still be there, and we no longer know where.
 		r.coverage, r.missed = doubtful, true

@@ -1,6 +1,7 @@
 package noderesourcetopology
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync/atomic"
@@ -21,8 +22,12 @@ import (
 	"github.com/numafit/numafit/internal/cache/waitlist"
 )
 
-// requestTimeout bounds each of the plugin's own reads from the API server.
-const requestTimeout = 10 * time.Second
+const (
+	// requestTimeout bounds each of the plugin's own reads from the API server.
+	requestTimeout = 10 * time.Second
+	// fallbackPeriod is the sweep's when discardReservedNodes overrides a period of 0.
+	fallbackPeriod = 5 * time.Second
+)
 
 // cluster is the part that all profiles share: the cache, what feeds it, and
 // the pods that wait for it.
@@ -43,6 +48,9 @@ type cluster struct {
 	// unreserved is set if some profile runs the plugin without Reserve.
 	unreserved atomic.Bool
 	assumed    assumed
+
+	// leading is set once a scheduling cycle has run. Plugins get no other sign of it.
+	leading atomic.Bool
 
 	ready  chan struct{}
 	synced atomic.Bool
@@ -134,7 +142,8 @@ func (c *cluster) run(ctx context.Context, synced []toolscache.DoneChecker) {
 	})
 	go wait.UntilWithContext(ctx, func(context.Context) { c.cache.Expire() }, time.Second)
 	go wait.UntilWithContext(ctx, func(context.Context) { c.forgetDeparted() }, time.Minute)
-	if period := time.Duration(*c.args.CacheResyncPeriodSeconds) * time.Second; period > 0 {
+	if !cacheOptions(c.args).Passthrough {
+		period := cmp.Or(time.Duration(*c.args.CacheResyncPeriodSeconds)*time.Second, fallbackPeriod)
 		wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) { c.cache.Sweep(ctx, (&liveReader{client: c.client}).podsOn) }, period)
 	}
 }

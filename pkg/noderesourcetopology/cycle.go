@@ -56,7 +56,12 @@ func (p *plugin) cycleOf(ctx context.Context, state fwk.CycleState, pod *v1.Pod)
 	defer p.beginning.Unlock()
 	c := readCycle(state)
 	if c == nil {
-		c = &cycle{attempt: p.begin(pod)}
+		// Without PreFilter, the framework may clone the state before it has ours.
+		// It copies the pod anew for each attempt.
+		if p.lastPod != pod {
+			p.lastPod, p.lastAttempt = pod, p.begin(pod)
+		}
+		c = &cycle{attempt: p.lastAttempt}
 		state.Write(stateKey, c)
 	}
 	return c, nil
@@ -72,6 +77,7 @@ func readCycle(state fwk.CycleState) *cycle {
 }
 
 func (p *plugin) begin(pod *v1.Pod) *attempt {
+	p.leading.Store(true)
 	a := &attempt{}
 	// A bound pod comes back only for a resize, which never moves it between zones.
 	if pod.Spec.NodeName != "" {

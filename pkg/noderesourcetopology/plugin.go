@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"sync"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -35,8 +36,13 @@ type plugin struct {
 	scorer     cache.Scorer
 	observe    bool
 	preemption bool
+	// unfiltered is set if the profile runs the plugin without Filter.
+	unfiltered bool
+
 	// beginning keeps parallel Filter calls from each starting an attempt.
-	beginning sync.Mutex
+	beginning   sync.Mutex
+	lastPod     *v1.Pod
+	lastAttempt *attempt
 }
 
 var (

@@ -2,6 +2,7 @@ package noderesourcetopology
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -48,7 +49,8 @@ func (p *plugin) AddPod(_ context.Context, state fwk.CycleState, _ *v1.Pod, adde
 // filterDryRun is Filter while the preemption plugin chooses victims.
 func (p *plugin) filterDryRun(c *cycle, nodeName string) *fwk.Status {
 	if c.evicted() {
-		return fwk.NewStatus(fwk.Unschedulable, evictionsSettling)
+		// Had every node been refused, the framework would drop the nomination.
+		return fwk.AsStatus(errors.New(evictionsSettling))
 	}
 	view, trial := c.view, c.trial
 	if view == nil || view.Name != nodeName {
@@ -59,8 +61,10 @@ func (p *plugin) filterDryRun(c *cycle, nodeName string) *fwk.Status {
 	if !p.preemption {
 		trial.Evicted = nil
 	}
-	verdict := p.cache.Judge(view, c.shape)
-	if view != nil {
+	var verdict *cache.Verdict
+	if view == nil {
+		verdict = p.cache.Judge(nil, c.shape)
+	} else {
 		verdict = view.Try(c.shape, trial)
 	}
 	if verdict.Fits() {
@@ -88,9 +92,17 @@ func (p *plugin) PreEnqueue(_ context.Context, pod *v1.Pod) *fwk.Status {
 }
 
 // awaitsEvictions makes PreEnqueue's test again in the middle of an attempt, for
-// the victim that left just after it, and for profiles without PreEnqueue.
+// the victim that left just after it, and for profiles without PreEnqueue. Room
+// that only awaits a slow publisher is waited for without limit: the pod stays
+// free to go elsewhere, but not to evict.
 func (p *plugin) awaitsEvictions(pod *v1.Pod, a *attempt) bool {
-	return pod.Status.NominatedNodeName != "" && p.waiting.Hold(pod, func() bool {
+	if pod.Status.NominatedNodeName == "" {
+		return false
+	}
+	if view := p.cache.View(pod.Status.NominatedNodeName); view != nil && view.Promises(a.shape) {
+		return true
+	}
+	return p.waiting.Hold(pod, func() bool {
 		view := p.cache.View(pod.Status.NominatedNodeName)
 		return view != nil && (a.cameToFit(view) || a.ticket.RefusedBy(view) && p.settling(view))
 	})

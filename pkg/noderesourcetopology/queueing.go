@@ -13,16 +13,26 @@ import (
 	"github.com/numafit/numafit/internal/cache"
 )
 
+// pluginLister is what the framework's handle offers beyond fwk.Handle.
+type pluginLister interface {
+	ListPlugins() *schedulerconfig.Plugins
+}
+
 // EventsToRegister names the events that the cache cannot see the effect of.
 //
 // NodeResourceTopologies are not among them. The framework would watch them a
 // second time, and could retry a pod before our cache had the change.
 func (p *plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
 	// This is the first moment at which the profile's plugins are known.
-	if profile, ok := p.handle.(interface {
-		ListPlugins() *schedulerconfig.Plugins
-	}); ok && !slices.ContainsFunc(profile.ListPlugins().Reserve.Enabled, func(p schedulerconfig.Plugin) bool { return p.Name == Name }) {
-		p.unreserved.Store(true)
+	if profile, ok := p.handle.(pluginLister); ok {
+		lacks := func(set schedulerconfig.PluginSet) bool {
+			return !slices.ContainsFunc(set.Enabled, func(p schedulerconfig.Plugin) bool { return p.Name == Name })
+		}
+		plugins := profile.ListPlugins()
+		p.unfiltered = lacks(plugins.Filter)
+		if lacks(plugins.Reserve) {
+			p.unreserved.Store(true)
+		}
 	}
 	return []fwk.ClusterEventWithHint{
 		{Event: fwk.ClusterEvent{Resource: fwk.Node, ActionType: fwk.Add}, QueueingHintFn: p.afterNodeAdded},

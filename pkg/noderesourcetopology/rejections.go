@@ -29,7 +29,8 @@ func (c *cluster) investigate(ctx context.Context, pod *v1.Pod) {
 	rejected := err == nil && current.UID == pod.UID && current.Status.Phase == v1.PodFailed &&
 		slices.Contains(rejectionReasons, current.Status.Reason)
 	c.cache.Resolve(pod.Spec.NodeName, pod.UID, rejected)
-	if !rejected {
+	// A standby keeps the brake for when it takes over, and leaves the report to the leader.
+	if !rejected || !c.leading.Load() {
 		return
 	}
 	reason := current.Status.Reason

@@ -14,8 +14,8 @@ func (p *plugin) Reserve(ctx context.Context, state fwk.CycleState, pod *v1.Pod,
 		return fwk.AsStatus(err)
 	}
 	c := readCycle(state)
-	if c == nil {
-		// Only Reserve is enabled: the profile is not ours to filter, but its pods count.
+	if c == nil || p.unfiltered {
+		// The profile is not ours to filter, but its pods count.
 		if shape, _ := p.cache.Shape(pod); shape != nil {
 			p.cache.Charge(pod, shape, nodeName)
 		}

@@ -102,8 +102,8 @@ type preemptor struct {
 
 // canGo tells whether the pod fits the node now, or whether the change has made
 // preemption possible. opened remembers the latter for like pods.
-func (t *Ticket) canGo(c change, latest *cache.View, opened map[preemptor]bool) bool {
-	if latest.Check(t.shape).Fits() {
+func (t *Ticket) canGo(c change, opened map[preemptor]bool) bool {
+	if current := t.cache.View(c.after.Name); current != nil && current.Check(t.shape).Fits() {
 		return true
 	}
 	if !t.preempts {

@@ -131,14 +131,10 @@ func (l *List) Due() map[string]*v1.Pod {
 	}
 	l.mu.Unlock()
 
-	latest := make(map[string]*cache.View, len(changes))
-	for _, c := range changes {
-		latest[c.after.Name] = c.after
-	}
 	for _, c := range changes {
 		opened := map[preemptor]bool{}
 		for _, t := range tickets {
-			if due[string(t.pod.UID)] == nil && t.waitsFor(c.after) && t.canGo(c, latest[c.after.Name], opened) {
+			if due[string(t.pod.UID)] == nil && t.waitsFor(c.after) && t.canGo(c, opened) {
 				due[string(t.pod.UID)] = t.pod
 			}
 		}
