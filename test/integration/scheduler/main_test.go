@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -51,11 +52,17 @@ type cluster struct {
 	mayBeRejected []string
 }
 
+func newCluster(h *harness.Harness) *cluster {
+	// The plugin's own fallbacks come after 30 s, and must not pass for a wake-up.
+	h.Timeout = 25 * time.Second
+	return &cluster{Harness: h}
+}
+
 // shared gives a test the cluster to itself, with a scheduler that outlives it. Nothing else
 // happens meanwhile, so metrics are exact and no stray event makes up for a lost wake-up.
 func shared(t *testing.T) *cluster {
 	t.Helper()
-	c := &cluster{Harness: harness.New(t)}
+	c := newCluster(harness.New(t))
 	if sharedScheduler == nil {
 		scheduler, err := c.Cluster.StartScheduler(t.Context(), sandbox.SchedulerOptions{Edit: addProfiles(
 			profile(observing, object{"mode": "Observe"}),
@@ -80,7 +87,7 @@ func shared(t *testing.T) *cluster {
 // alone is shared for a test that starts its own scheduler.
 func alone(t *testing.T) *cluster {
 	t.Helper()
-	c := &cluster{Harness: harness.New(t)}
+	c := newCluster(harness.New(t))
 	c.SchedulerName = unique("profile")
 	return c
 }
@@ -88,7 +95,7 @@ func alone(t *testing.T) *cluster {
 // parallel is alone for a test that needs neither exact gauges nor a quiet cluster.
 func parallel(t *testing.T) *cluster {
 	t.Helper()
-	return &cluster{Harness: harness.Parallel(t)}
+	return newCluster(harness.Parallel(t))
 }
 
 // start runs the test's own scheduler.

@@ -97,20 +97,22 @@ func (c *cluster) frozenNodes(count int, cpus ...int) []*node {
 	return nodes
 }
 
+// snapshot reads a node's topology.
+func (c *cluster) snapshot(n *node) *nrt.Snapshot {
+	c.T.Helper()
+	topology, err := c.Topology(c.T.Context(), n.Name)
+	c.Must(err)
+	snapshot, err := new(nrt.Decoder).Decode(topology)
+	c.Must(err)
+	return snapshot
+}
+
 // settle waits until the scheduler has a topology that covers just the kubelet's pods.
 func (c *cluster) settle(n *node) {
 	c.T.Helper()
 	c.Eventually(func() error {
-		topology, err := c.Topology(c.T.Context(), n.Name)
-		if err != nil {
-			return err
-		}
-		snapshot, err := new(nrt.Decoder).Decode(topology)
-		if err != nil {
-			return err
-		}
 		got, want := sets.New[types.UID](), sets.New[types.UID]()
-		for _, pod := range snapshot.Pods {
+		for _, pod := range c.snapshot(n).Pods {
 			got.Insert(pod.UID)
 		}
 		for _, pod := range n.Kubelet.Pods() {

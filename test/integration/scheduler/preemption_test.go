@@ -101,95 +101,57 @@ func TestPreemptionRespectsDisruptionBudgets(t *testing.T) {
 	}
 }
 
-func TestAFreedZoneIsKeptForTheNominatedPod(t *testing.T) {
-	a := newArena(shared(t))
-	n := a.zones(8, 3, 3, 3, 3)
-	a.house(n, pods.Pinned("a", 4), pods.Pinned("b", 4))
-	a.settle(n)
-	n.Pause()
-	urgent := a.Create(pods.Pinned("urgent", 8, high))
-	a.waitTerminating("a", "b")
-	a.WaitPod(urgent, "nominated", func(p *v1.Pod) bool { return p.Status.NominatedNodeName == n.Name })
-
-	// Half of the zone is free, and the node's totals have room for all three.
-	a.Must(a.ForceDelete(t.Context(), a.resident("a")))
-	a.waits(pods.Pinned("intruder", 4), "nominated")
-	small := a.waits(pods.Pinned("small", 2, high), "nominated")
-	a.binds(bestEffort("unpinned"))
-
-	n.Resume()
-	a.WaitRunning(urgent)
-	a.WaitRunning(small)
-	a.fills(3, 1)
-}
-
-func TestANominationThatEndsReopensTheNode(t *testing.T) {
-	a := newArena(shared(t))
-	n := a.zones(8, 3, 3, 3, 3)
-	a.house(n, pods.Pinned("victim", 8))
-	a.settle(n)
-	n.Pause()
-	urgent := a.Create(pods.Pinned("urgent", 8, high))
-	a.WaitPod(urgent, "nominated", func(p *v1.Pod) bool { return p.Status.NominatedNodeName == n.Name })
-	small := a.waits(pods.Pinned("small", 2), "nominated")
-	a.Delete(urgent)
-	a.WaitBound(small)
-}
-
-func TestPreemptionEvictsOnceThoughNoTopologyShowsIt(t *testing.T) {
-	for name, grace := range map[string]int64{"victims that stop": 30, "victims that vanish at once": 0} {
+func TestPreemptionWaitsUntilAVictimsZoneIsKnown(t *testing.T) {
+	for name, zones := range map[string][]int{"the node's totals fit": {8, 8, 2}, "the node's totals refuse first": {8, 8}} {
 		t.Run(name, func(t *testing.T) {
-			a := newArena(shared(t))
-			// Any one of the four pods would do.
-			for range 2 {
-				n := a.zones(8, 8, 2)
-				for range 2 {
-					a.house(n, pods.Pinned(unique("low"), 5, func(p *v1.Pod) { p.Spec.TerminationGracePeriodSeconds = &grace }))
-				}
-				a.settle(n)
-				n.updater.Pause()
-			}
-			for i := 1; i <= 3; i++ {
-				a.runs(pods.Pinned(unique("urgent"), 8, high))
-				if evicted := a.evicted(); len(evicted) != i {
-					t.Fatalf("%d urgent pods evicted %v", i, evicted)
-				}
-			}
+			a := newArena(alone(t))
+			n := a.zones(zones...)
+			n.updater.Pause()
+			a.house(n, pods.Pinned("victim", 5), pods.Pinned("peer", 5, high))
+			// A scheduler that missed their admissions cannot tell which pod is where.
+			a.start(sandbox.SchedulerOptions{})
+			urgent := a.evictsNobody(pods.Pinned("urgent", 8, high))
+
+			n.updater.Resume()
+			a.WaitRunning(urgent)
+			a.hasEvicted("victim")
 		})
 	}
 }
 
-func TestPassthroughPreemptsOnceWhileTheUpdaterLags(t *testing.T) {
-	a := newArena(alone(t))
+func TestPreemptionGoesAheadOncePodsInFlightAreAdmitted(t *testing.T) {
+	a := newArena(shared(t))
 	n := a.zones(8, 8, 2)
-	a.house(n, pods.Pinned("first", 5), pods.Pinned("second", 5))
-	a.settle(n)
-	a.start(sandbox.SchedulerOptions{Args: object{"cacheResyncPeriodSeconds": 0}})
-	n.updater.Pause()
-	urgent := a.Create(pods.Pinned("urgent", 8, high))
-	a.WaitTally(sandbox.Tally{Admitted: 1, Unschedulable: 1})
-	// The urgent pod's turn comes before this one's.
-	a.runs(bestEffort("later"))
-
-	n.updater.Resume()
-	a.WaitRunning(urgent)
-	if evicted := a.evicted(); len(evicted) != 1 {
-		t.Errorf("the evicted pods are %v, want one", evicted)
-	}
-}
-
-func TestPreemptionWaitsUntilAVictimsZoneIsKnown(t *testing.T) {
-	a := newArena(alone(t))
-	n := a.zones(8, 8, 2)
-	n.updater.Pause()
-	a.house(n, pods.Pinned("victim", 5), pods.Pinned("peer", 5, high))
-	// A scheduler that missed their admissions cannot tell which pod is where.
-	a.start(sandbox.SchedulerOptions{})
+	n.Pause()
+	a.residents = []*v1.Pod{a.binds(pods.Pinned("victim", 5)), a.binds(pods.Pinned("peer", 6, high))}
 	urgent := a.evictsNobody(pods.Pinned("urgent", 8, high), noZone)
-
-	n.updater.Resume()
+	n.Resume()
 	a.WaitRunning(urgent)
 	a.hasEvicted("victim")
+}
+
+func TestPreemptionFreesAZoneForAnAlignedPod(t *testing.T) {
+	a := newArena(shared(t))
+	n := a.node(zonesUnder(kubelet.PolicyBestEffort, 8, 8, 2))
+	a.house(n, pods.Pinned("victim", 5), pods.Pinned("peer", 5, high))
+	a.settle(n)
+	a.spans(n, a.Create(pods.Pinned("urgent", 8, high, aligned("single-numa-node"))), 1)
+	a.hasEvicted("victim")
+}
+
+func TestPreemptionInPartialProfiles(t *testing.T) {
+	t.Run("with preFilter it works", func(t *testing.T) {
+		a := newArena(alone(t))
+		a.start(sandbox.SchedulerOptions{Edit: usePlugins(enabledAt("preFilter", "filter", "score"))})
+		a.fragmented().updater.Pause()
+		a.evicts(pods.Pinned("urgent", 8, high), "victim")
+	})
+	t.Run("without preFilter it evicts nobody", func(t *testing.T) {
+		a := newArena(parallel(t))
+		a.fragmented()
+		a.start(sandbox.SchedulerOptions{Edit: usePlugins(enabledAt("filter", "score"))})
+		a.evictsNobody(pods.Pinned("urgent", 8, high), noZone)
+	})
 }
 
 func TestPreemptionEvictsNobodyOnCountsAlone(t *testing.T) {

@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"os"
 	"strconv"
 	"testing"
 
@@ -153,11 +152,7 @@ func TestResourcesThatNoZoneListsBlockNothing(t *testing.T) {
 func TestPodsThatCameAndWentWithoutATopologyLeaveNoCharge(t *testing.T) {
 	c := shared(t)
 	n := c.bareNode(harness.Zones(8, 8))
-	count := 100
-	if os.Getenv("NUMAFIT_SOAK") != "" {
-		count = 10_000
-	}
-	for i := range count {
+	for i := range soaking(100, 10_000) {
 		c.Must(c.ForceDelete(t.Context(), c.Create(pods.Pinned("passing-"+strconv.Itoa(i), 2, pods.OnNode(n.Name)))))
 	}
 	c.runs(bestEffort("last", pods.OnNode(n.Name)))

@@ -47,6 +47,20 @@ func TestANewNodeTakesWaitingPodsOnceItHasATopology(t *testing.T) {
 	c.WaitRunning(pod)
 }
 
+func TestANodeThatReplacesItsNamesakeStartsAfresh(t *testing.T) {
+	c := shared(t)
+	old := c.frozenNodes(1, 3, 3)[0]
+	pod := c.waits(pods.Pinned("waiting", 4), noZone)
+	c.Must(old.Stop())
+	c.Must(c.Client.CoreV1().Nodes().Delete(t.Context(), old.Name, metav1.DeleteOptions{}))
+	c.deleteTopology(old.Name)
+
+	spec := harness.Zones(4, 2)
+	spec.Name = old.Name
+	c.StartUpdater(c.AddNode(spec))
+	c.WaitRunning(pod)
+}
+
 func TestAChangeOfTheKubeletsScopeIsFollowed(t *testing.T) {
 	c := shared(t)
 	n := c.zones(4, 4)
