@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -69,7 +70,8 @@ func (c *Cluster) AddNode(ctx context.Context, spec NodeSpec) (*Node, error) {
 	if err != nil {
 		return nil, fmt.Errorf("node %s: %w", spec.Name, err)
 	}
-	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	// A request that is cut short because its pod has gone is no news.
+	life, cancel := context.WithCancel(logr.NewContext(context.WithoutCancel(ctx), logr.Discard()))
 	n := &Node{NodeSpec: spec, Kubelet: k, cluster: c, cancel: cancel, workers: map[types.UID]*worker{}}
 	c.onClose(n.Stop)
 	if err := k.Serve(); err != nil {

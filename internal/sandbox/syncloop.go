@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -54,7 +53,7 @@ func (n *Node) follow(ctx, life context.Context) error {
 			},
 		},
 	})
-	n.running.Go(func() { informer.RunWithContext(logr.NewContext(life, logr.Discard())) })
+	n.running.Go(func() { informer.RunWithContext(life) })
 	n.running.Go(func() { wait.Until(n.Kubelet.Reconcile, reconcilePeriod, life.Done()) })
 	n.running.Go(func() {
 		for event, closed := events.Get(); !closed; event, closed = events.Get() {

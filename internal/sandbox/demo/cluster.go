@@ -9,6 +9,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/go-logr/logr"
 	"k8s.io/utils/cpuset"
 
 	"github.com/numafit/numafit/internal/sandbox"
@@ -77,6 +78,8 @@ func with(ctx context.Context, o Options, out io.Writer, f func(context.Context,
 	if err := o.validate(); err != nil {
 		return err
 	}
+	// The clients' errors are returned. Logging them too would only tear the picture.
+	ctx = logr.NewContext(ctx, logr.Discard())
 	s := &session{screen: screen{out: out, Painter: zonebars.For(out)}}
 	err = s.step("etcd and kube-apiserver", func() (err error) {
 		s.Cluster, err = sandbox.Start(ctx, sandbox.Options{Bin: o.Bin})

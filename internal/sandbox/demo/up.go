@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -57,7 +56,7 @@ func (s *session) narrate(ctx context.Context) {
 			UpdateFunc: func(old, pod any) { tell(fateOf(old.(*v1.Pod)), pod.(*v1.Pod)) },
 		},
 	})
-	informer.RunWithContext(logr.NewContext(ctx, logr.Discard()))
+	informer.RunWithContext(ctx)
 }
 
 // fate is what has become of a pod. It is empty while that is undecided.

@@ -44,6 +44,10 @@ type Kubelet struct {
 	server   *grpc.Server
 	listener net.Listener
 
+	// listing keeps a new pod out while podresources has the device manager drop dead ones. The
+	// manager reads the active pods before it locks, and would take away a newcomer's devices.
+	listing sync.Mutex
+
 	mu      sync.Mutex
 	pods    []*v1.Pod         // active, in order of arrival
 	ended   []*v1.Pod         // see ListEnded

@@ -126,6 +126,8 @@ func (p providers) GetPodByName(namespace, name string) (*v1.Pod, bool) {
 }
 
 func (p providers) UpdateAllocatedDevices(logr.Logger) {
+	p.k.listing.Lock()
+	defer p.k.listing.Unlock()
 	p.managers().devices.UpdateAllocatedDevices(discard)
 }
 

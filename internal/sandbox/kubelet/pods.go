@@ -11,6 +11,8 @@ import (
 // Add makes a pod known without admitting it. From then on podresources lists it.
 // The pod needs a UID and the API server's defaults, and must not be changed afterwards.
 func (k *Kubelet) Add(pod *v1.Pod) {
+	k.listing.Lock()
+	defer k.listing.Unlock()
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.index(pod.UID) < 0 {
