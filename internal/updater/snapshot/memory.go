@@ -59,15 +59,6 @@ func (b *builder) blocks(blocks []checkpoint.Block) []numa.MemoryBlock {
 	return result
 }
 
-// members yields a mask's zone indexes in ascending order.
-func members(mask numa.Mask) func(func(int) bool) {
-	return func(yield func(int) bool) {
-		for m := uint64(mask); m != 0 && yield(bits.TrailingZeros64(m)); {
-			m &= m - 1
-		}
-	}
-}
-
 // memoryIsRecorded reports whether the checkpoint describes this machine and has every tenant's blocks.
 func (b *builder) memoryIsRecorded() bool {
 	state := b.Checkpoints.Memory
@@ -136,6 +127,7 @@ func (b *builder) followCheckpoint() {
 		b.report.Free.Zones[i] = free
 	}
 	var grouped numa.Mask
+	var released []numa.MemoryBlock
 	undone := slices.Clone(b.admitting)
 	for _, uid := range slices.Sorted(maps.Keys(state.Pods)) {
 		stays := b.claimed(uid)
@@ -145,14 +137,20 @@ func (b *builder) followCheckpoint() {
 		}
 		for _, name := range slices.Sorted(maps.Keys(state.Pods[uid])) {
 			for _, block := range b.blocks(state.Pods[uid][name]) {
-				if bits.OnesCount64(uint64(block.Zones)) > 1 {
+				if block.Zones.Count() > 1 {
 					grouped |= block.Zones
 				}
 				if !stays {
-					b.release(block)
+					released = append(released, block)
 				}
 			}
 		}
+	}
+	// The kubelet's order is random, and matters only where a narrow block lies inside a group. This one
+	// leaves the least free.
+	slices.SortStableFunc(released, func(x, y numa.MemoryBlock) int { return y.Zones.Count() - x.Zones.Count() })
+	for _, block := range released {
+		b.release(block)
 	}
 	b.doubtUndoing(undone, grouped)
 }
@@ -171,7 +169,7 @@ func (b *builder) doubtUndoing(undone []holdings, grouped numa.Mask) {
 }
 
 func (b *builder) release(block numa.MemoryBlock) {
-	for i := range members(block.Zones) {
+	for i := range block.Zones.All() {
 		free := &b.report.Free.Zones[i]
 		if free.Assignments--; free.Assignments <= 0 {
 			free.Assignments, free.Cells = 0, 1<<i
@@ -190,10 +188,10 @@ func (b *builder) replay(blocks []numa.MemoryBlock) {
 	}
 	// Narrow blocks go first, as they have nowhere else to go.
 	slices.SortFunc(blocks, func(x, y numa.MemoryBlock) int {
-		return cmp.Or(cmp.Compare(bits.OnesCount64(uint64(x.Zones)), bits.OnesCount64(uint64(y.Zones))), cmp.Compare(x.Zones, y.Zones))
+		return cmp.Or(x.Zones.Count()-y.Zones.Count(), cmp.Compare(x.Zones, y.Zones))
 	})
 	for _, block := range blocks {
-		for i := range members(block.Zones) {
+		for i := range block.Zones.All() {
 			free := &b.report.Free.Zones[i]
 			free.Assignments++
 			free.Cells = block.Zones

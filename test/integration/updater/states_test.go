@@ -44,13 +44,13 @@ func TestEverySnapshotIsAStateThatTheKubeletPassedThrough(t *testing.T) {
 				}
 			}
 		})
-		for range 40 {
+		for i := 0; i < 40 && !w.chancy; i++ {
 			w.step()
 		}
 		stop()
 		scanner.Wait()
 		for key := range scanned {
-			if !w.passed[key] {
+			if !w.passed[key] && !w.chancy {
 				t.Errorf("seed %d: the kubelet was never in the state %s", seed, key)
 			}
 		}
@@ -71,6 +71,8 @@ type world struct {
 	reader   *snapshot.Reader
 	passed   map[string]bool
 	adding   sync.RWMutex
+	// chancy says that two memory groups overlap. What their release frees is then up to the kubelet's map order.
+	chancy bool
 
 	mu sync.Mutex
 	// views has the API server's pods after each of its changes.
@@ -222,8 +224,12 @@ func (w *world) record() {
 		w.t.Fatalf("seed %d: with %d pods at rest the report is %+v", w.seed, len(w.pods()), report)
 	}
 	w.passed[w.key(report)] = true
+	zones := w.kubelet.Memory()
+	for _, zone := range zones {
+		w.chancy = w.chancy || slices.ContainsFunc(zone.Cells, func(id int) bool { return !slices.Equal(zones[id].Cells, zone.Cells) })
+	}
 	// Otherwise ended pods are left in the checkpoints for the next scans to meet.
-	if w.random.IntN(3) > 0 {
+	if w.chancy || w.random.IntN(3) > 0 {
 		return
 	}
 	w.kubelet.Purge()
