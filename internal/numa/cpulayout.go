@@ -140,6 +140,12 @@ func (l *cpuLayout) measure() {
 	}
 }
 
+// isUneven reports whether sockets or cores differ in size. The CPU manager can
+// then mistake a partly used one for a free one, and take all of it.
+func (l *cpuLayout) isUneven() bool {
+	return l.smallestCore != l.largestCore || slices.ContainsFunc(l.sockets, func(g cpuGroup) bool { return g.size != l.perSocket })
+}
+
 // inventCPUs makes up the plainest layout that has the zones' counts: one
 // socket, no SMT, and each zone's reserved CPUs first. The CPU manager takes
 // such CPUs from the low end, so a zone's free ones are always its last.

@@ -35,7 +35,7 @@ func (m *Machine) MonotoneVerdict(d *Demand) bool {
 	switch {
 	case d.oversized || len(s.Unmodelled) > 0:
 		return false
-	case t.cpuContainers > 0 && s.DistributeAcrossNUMA && !single:
+	case t.cpuContainers > 0 && (s.DistributeAcrossNUMA && !single || m.cpus.isUneven()):
 		return false
 	case t.cpuContainers > 1 && s.FullPCPUsOnly:
 		return false
