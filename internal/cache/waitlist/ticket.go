@@ -28,6 +28,8 @@ type Ticket struct {
 	slots   []atomic.Uint64
 	names   sync.Map
 	nominee atomic.Bool
+	// judged is set once a node that has a topology has refused the pod.
+	judged atomic.Bool
 }
 
 // Begin starts an attempt, and drops the record of the pod's last one.
@@ -56,6 +58,9 @@ func (t *Ticket) Refused(nodeName string, view *cache.View, verdict *cache.Verdi
 	}
 	if verdict.Cause == cache.Nominated {
 		t.nominee.Store(true)
+	}
+	if view != nil && view.Snapshot != nil && !t.judged.Load() {
+		t.judged.Store(true)
 	}
 	// A change between reading the view and recording the node has woken nobody.
 	if current := t.cache.View(nodeName); current != view {
@@ -104,6 +109,10 @@ type preemptor struct {
 // preemption possible. opened remembers the latter for like pods.
 func (t *Ticket) canGo(c change, opened map[preemptor]bool) bool {
 	if current := t.cache.View(c.after.Name); current != nil && current.Check(t.shape).Fits() {
+		return true
+	}
+	// All that the pod's status says is that topologies are missing. Let it say why it does not fit.
+	if c.after.Snapshot != nil && !t.judged.Load() {
 		return true
 	}
 	if !t.preempts {

@@ -91,6 +91,16 @@ func TestANodeThatTheCacheLearnsOfLaterWakesAPod(t *testing.T) {
 	f.wantDue(1)
 }
 
+func TestAPodThatMetNoTopologyIsRetriedForTheRealReason(t *testing.T) {
+	f, pod := newFixture(t), pods.Pinned("pod", 4)
+	f.refuse(pod, "a", func() {})
+	f.publish("a", 1)
+	f.wantDue(1)
+	f.refuse(pod, "a", func() {})
+	f.publish("a", 2)
+	f.wantDue(0)
+}
+
 func TestAPreemptorIsWokenOnceWhenEvictingBecomesPossible(t *testing.T) {
 	f, victim, urgent := newFixture(t), pods.Pinned("victim", 8, pods.OnNode("a")), pods.Pinned("urgent", 8)
 	urgent.Spec.Priority = ptr.To[int32](10)
