@@ -16,10 +16,10 @@ import (
 
 const (
 	targetLoad = 0.65
-	// Pods arrive for one mean life, in which the cluster fills, and then count for this long.
+	// Pods arrive until the cluster has filled, and then count for this long.
 	measuredTime              = 18 * time.Second
 	foreignEvery, foreignLife = 500 * time.Millisecond, 2 * time.Second
-	sampleEvery               = 10 * time.Millisecond
+	sampleEvery               = 20 * time.Millisecond
 )
 
 // churn has pods of mixed sizes arrive at random, beside Guaranteed pods that name their own node.
@@ -67,7 +67,7 @@ func (c *churn) measure(ctx context.Context) (string, error) {
 
 	var sample times
 	for _, s := range stays {
-		if s.created.Sub(start) >= c.life && !s.admitted.IsZero() {
+		if s.created.Sub(start) >= c.warmUp() && !s.admitted.IsZero() {
 			sample = append(sample, s.waitWithRoom(rooms))
 		}
 	}
@@ -78,14 +78,19 @@ func (c *churn) measure(ctx context.Context) (string, error) {
 		sample.quantile(0.9), sample, 100*c.meanLoad(rooms, start), float64(len(sample))/measuredTime.Seconds()), nil
 }
 
+// warmUp is the longest life. The shortest is a third of it.
+func (c *churn) warmUp() time.Duration { return c.life * 3 / 2 }
+
 // planPods starts a goroutine for each pod. The stays are filled in when the group is done.
 func (c *churn) planPods(ctx context.Context, group *errgroup.Group, random *rand.Rand) []*stay {
 	sizes, meanSize := []int{2, 4, 8, 12, 16}, 8.4
 	// By Little's law, arrivals at this mean distance keep the target load.
 	gap := meanSize * float64(c.life+stopDelay) / (targetLoad * nodes * zonesPerNode * zoneCPUs)
 	var stays []*stay
-	for at := time.Duration(0); at < c.life+measuredTime; at += time.Duration(random.ExpFloat64() * gap) {
-		s := &stay{cpus: sizes[random.IntN(len(sizes))]}
+	// A fixed number of pods at random times keeps the load closer to it than random distances do.
+	span := float64(c.warmUp() + measuredTime)
+	for i := range int(span / gap) {
+		at, s := time.Duration(random.Float64()*span), &stay{cpus: sizes[i%len(sizes)]}
 		stays = append(stays, s)
 		life := time.Duration((0.5 + random.Float64()) * float64(c.life))
 		c.undecided.Add(1)
@@ -118,7 +123,7 @@ func (c *churn) arrive(ctx context.Context, s *stay) (*v1.Pod, error) {
 }
 
 func (c *churn) planForeignPods(ctx context.Context, group *errgroup.Group, random *rand.Rand) {
-	for at := time.Duration(0); at < c.life+measuredTime; at += foreignEvery {
+	for at := time.Duration(0); at < c.warmUp()+measuredTime; at += foreignEvery {
 		node := c.nodes[random.IntN(len(c.nodes))]
 		group.Go(func() error {
 			time.Sleep(at)
@@ -173,7 +178,7 @@ func (s *stay) waitWithRoom(rooms []room) time.Duration {
 func (c *churn) meanLoad(rooms []room, start time.Time) float64 {
 	var free, all int
 	for _, r := range rooms {
-		if at := r.at.Sub(start); at >= c.life && at < c.life+measuredTime {
+		if at := r.at.Sub(start); at >= c.warmUp() && at < c.warmUp()+measuredTime {
 			free, all = free+r.total, all+nodes*zonesPerNode*zoneCPUs
 		}
 	}
