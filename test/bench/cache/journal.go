@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/numafit/numafit/internal/sandbox"
+	"github.com/numafit/numafit/internal/sandbox/pods"
 )
 
 // journal watches the pods and notes when each was admitted, so that no time depends on polling.
@@ -50,7 +51,8 @@ func (j *journal) note(pod *v1.Pod) {
 	if _, known := j.admitted[pod.UID]; !known && sandbox.Admitted(pod) {
 		j.admitted[pod.UID] = time.Now()
 	}
-	if sandbox.Rejected(pod) {
+	// A foreign pod is put on a node unchecked, and is rejected whenever that node is full.
+	if sandbox.Rejected(pod) && pod.Spec.SchedulerName == pods.SchedulerName {
 		j.rejected.Insert(pod.UID)
 	}
 }
@@ -82,11 +84,11 @@ func (j *journal) awaitVerdict(ctx context.Context, pod *v1.Pod) (admitted time.
 }
 
 func (j *journal) pods() []v1.Pod {
-	var pods []v1.Pod
+	var list []v1.Pod
 	for _, pod := range j.store.List() {
-		pods = append(pods, *pod.(*v1.Pod))
+		list = append(list, *pod.(*v1.Pod))
 	}
-	return pods
+	return list
 }
 
 // awaitTally waits until the pods add up to something that is accepted.

@@ -74,7 +74,7 @@ func run(ctx context.Context, o options) (err error) {
 	fmt.Printf("%d nodes of %d zones with %d CPUs each. The kubelet admits a pod %v after its binding and stops one in %v.\n",
 		nodes, zonesPerNode, zoneCPUs, admitDelay, stopDelay)
 	fmt.Print("Every time ends at the pod's admission.\n\n")
-	fmt.Println("| Run | Result | Rejected by the kubelet | Target |\n|---|---|--:|---|")
+	fmt.Println("| Run | Result | Our pods rejected | Target |\n|---|---|--:|---|")
 	for _, r := range []struct {
 		name, target string
 		measure      func(context.Context) (string, error)
