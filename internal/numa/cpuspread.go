@@ -80,7 +80,7 @@ func (s *cpuSpreader) chooseZones(width int) bool {
 		if !s.canSplit(s.set) {
 			continue
 		}
-		if imbalance := s.leastImbalance(s.set); imbalance < best {
+		if imbalance := s.leastImbalance(s.set, best); imbalance < best {
 			best, ownsBest = imbalance, true
 			s.best = append(s.best[:0], s.set...)
 			s.bestExtra = append(s.bestExtra[:0], s.extra...)
@@ -101,8 +101,9 @@ func (s *cpuSpreader) canSplit(set []int) bool {
 	return inUnits >= int64(s.need) && MaskOf(set...).sum(s.free[:]) >= int64(s.need)
 }
 
-// leastImbalance tries every subset of the set for the remainder, and leaves the best in s.extra.
-func (s *cpuSpreader) leastImbalance(set []int) float64 {
+// leastImbalance tries every subset of the set for the remainder, and leaves the
+// best in s.extra. It gives up on a set that cannot do better than toBeat.
+func (s *cpuSpreader) leastImbalance(set []int, toBeat float64) float64 {
 	share := s.share(len(set))
 	copy(s.left[:], s.free[:bits.Len64(uint64(s.withFree))])
 	for _, z := range set {
@@ -116,6 +117,12 @@ func (s *cpuSpreader) leastImbalance(set []int) float64 {
 	remainder := s.need - share*len(set)
 	if remainder == 0 {
 		return s.imbalance(squares)
+	}
+	// With larger units, or a zone that is listed under two sockets, the kubelet
+	// may get stuck on any subset, so all have to be tried.
+	mayStick := s.unit > 1 || len(s.zones) > s.withFree.Count()
+	if !mayStick && s.imbalance(squares+s.dealIdeally(set, remainder)) >= toBeat {
+		return math.Inf(1)
 	}
 	s.roomy = s.roomy[:0]
 	for _, z := range set {
@@ -165,6 +172,25 @@ func (s *cpuSpreader) deal(subset []int, remainder int) (change float64) {
 			s.neverEnds = true // the kubelet goes round for ever
 			return math.Inf(1)
 		}
+	}
+	return change
+}
+
+// dealIdeally is what no deal can better: each CPU comes from the zone that has most left.
+func (s *cpuSpreader) dealIdeally(set []int, remainder int) (change float64) {
+	s.work.spend(remainder * len(set))
+	for _, z := range set {
+		s.dealt[z] = s.left[z]
+	}
+	for range remainder {
+		fullest := set[0]
+		for _, z := range set {
+			if s.dealt[z] > s.dealt[fullest] {
+				fullest = z
+			}
+		}
+		change += s.square(s.dealt[fullest]-1) - s.square(s.dealt[fullest])
+		s.dealt[fullest]--
 	}
 	return change
 }
