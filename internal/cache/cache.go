@@ -76,8 +76,7 @@ type Cache struct {
 	options Options
 	decoder nrt.Decoder
 	shapes  shapes
-	// nodes maps names to *node. It is read without mu and written with it.
-	nodes sync.Map
+	index
 
 	mu      sync.Mutex
 	started bool
@@ -104,6 +103,7 @@ func (c *Cache) Start() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.started = true
+	c.refresh()
 	c.each(func(n *node) {
 		c.reconcile(n)
 		c.publish(n)
@@ -112,12 +112,7 @@ func (c *Cache) Start() {
 
 // View returns a node's current view, or nil if the cache has not heard of the
 // node. It takes no lock and does not allocate.
-func (c *Cache) View(name string) *View {
-	if n := c.find(name); n != nil {
-		return n.view.Load()
-	}
-	return nil
-}
+func (c *Cache) View(name string) *View { return c.view(name) }
 
 // SetNode records that a node exists.
 func (c *Cache) SetNode(obj *v1.Node) {
@@ -143,6 +138,7 @@ func (c *Cache) DeleteNode(name string) {
 func (c *Cache) Expire() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.refresh()
 	now := c.options.Clock.Now()
 	for n := range c.timed {
 		if !now.Before(n.deadline) {
@@ -166,20 +162,6 @@ func (c *Cache) tick() orders.Tick {
 	return c.ticks
 }
 
-func (c *Cache) find(name string) *node {
-	value, _ := c.nodes.Load(name)
-	n, _ := value.(*node)
-	return n
-}
-
-func (c *Cache) each(visit func(*node)) {
-	for _, value := range c.nodes.Range {
-		if n, ok := value.(*node); ok {
-			visit(n)
-		}
-	}
-}
-
 // node finds or adds a node. Publishing it removes it again if it is empty.
 func (c *Cache) node(name string) *node {
 	n := c.find(name)
@@ -192,12 +174,12 @@ func (c *Cache) node(name string) *node {
 	} else {
 		c.slots++
 	}
-	c.nodes.Store(name, n)
+	c.add(n)
 	return n
 }
 
 func (c *Cache) remove(n *node) {
-	c.nodes.Delete(n.name)
+	c.delete(n)
 	c.timed.Delete(n)
 	c.freeSlot = append(c.freeSlot, n.slot)
 }

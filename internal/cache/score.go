@@ -21,12 +21,12 @@ var verdicts = sync.Pool{New: func() any { return new(numa.Verdict) }}
 // A node where the pod's fit is Unproven comes last, so that a long walk is
 // made only when there is no easier choice. On a settled node it takes no lock and does not allocate.
 func (v *View) Score(s *Shape, scorer *Scorer) int64 {
-	if v == nil || v.Snapshot == nil || v.Glance(s).Unproven {
+	if v == nil {
 		return 0
 	}
 	// An entry is the shape's and the scorer's IDs above eight bits of score.
 	key := s.id<<16 | uint64(scorer.ID)
-	memo := &v.scores[(s.id+uint64(scorer.ID))%memoSize]
+	memo := &v.memos[s.id%memoSize].score
 	if entry := memo.Load(); entry>>8 == key {
 		return int64(entry & 0xff)
 	}
@@ -36,6 +36,9 @@ func (v *View) Score(s *Shape, scorer *Scorer) int64 {
 }
 
 func (v *View) rate(s *Shape, scorer *Scorer) int64 {
+	if v.Snapshot == nil || v.Glance(s).Unproven {
+		return 0
+	}
 	verdict, _ := verdicts.Get().(*numa.Verdict)
 	defer verdicts.Put(verdict)
 	machine, state := v.Snapshot.Machine, v.State()

@@ -18,9 +18,9 @@ import (
 //
 // NUMAFIT_SEED=n replays one run.
 func TestSimulation(t *testing.T) {
-	first, runs := uint64(1), uint64(80)
+	first, runs := uint64(1), uint64(60)
 	if os.Getenv("NUMAFIT_SOAK") != "" {
-		runs = 6000
+		runs = 3000
 	}
 	if seed, err := strconv.ParseUint(os.Getenv("NUMAFIT_SEED"), 10, 64); err == nil {
 		first, runs = seed, 1

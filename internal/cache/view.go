@@ -16,6 +16,12 @@ import (
 // memoSize is how many shapes a view remembers its answers for.
 const memoSize = 32
 
+// memo is a view's answers for the shape that last asked. Each names its shape.
+type memo struct {
+	verdict atomic.Pointer[Verdict]
+	score   atomic.Uint64
+}
+
 // View is a node at one moment. It never changes, and is safe for concurrent use.
 type View struct {
 	Name string
@@ -45,8 +51,7 @@ type View struct {
 	admitted []types.UID
 	inFlight int
 
-	verdicts [memoSize]atomic.Pointer[Verdict]
-	scores   [memoSize]atomic.Uint64
+	memos [memoSize]memo
 
 	likelyOnce   sync.Once
 	likely       *numa.State
@@ -70,7 +75,7 @@ func (v *View) Check(s *Shape) *Verdict {
 	verdict := v.Glance(s)
 	if verdict.Unproven {
 		verdict = v.conclude(s, v.history.Check(s.Pod))
-		v.verdicts[s.id%memoSize].Store(verdict)
+		v.memos[s.id%memoSize].verdict.Store(verdict)
 	}
 	return verdict
 }
@@ -78,7 +83,7 @@ func (v *View) Check(s *Shape) *Verdict {
 // Glance is Check without a long walk. Its refusals are Check's, but where only
 // a long walk could tell, it passes the pod as Unproven.
 func (v *View) Glance(s *Shape) *Verdict {
-	memo := &v.verdicts[s.id%memoSize]
+	memo := &v.memos[s.id%memoSize].verdict
 	verdict := memo.Load()
 	if verdict == nil || verdict.shape != s {
 		verdict = v.glance(s)

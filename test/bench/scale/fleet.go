@@ -126,19 +126,20 @@ func (f *fleet) publish(ctx context.Context, node, state int) error {
 	return f.PutTopology(ctx, topology)
 }
 
-// churn moves random nodes to random states until ctx ends.
+// churn moves the nodes, in a random order, to random states until ctx ends.
 func (f *fleet) churn(ctx context.Context) error {
 	random, ticker := rand.New(rand.NewPCG(1, 0)), time.NewTicker(time.Second/updatesPerSecond)
 	defer ticker.Stop()
 	var updates errgroup.Group
-	for {
+	nodes := random.Perm(f.size)
+	for i := 0; ; i++ {
 		select {
 		case <-ctx.Done():
 			return updates.Wait()
 		case <-ticker.C:
 		}
 		// A slow update must not lower the rate.
-		node, state := random.IntN(f.size), random.IntN(statesPerKind)
+		node, state := nodes[i%f.size], random.IntN(statesPerKind)
 		updates.Go(func() error { return f.publish(context.WithoutCancel(ctx), node, state) })
 	}
 }
