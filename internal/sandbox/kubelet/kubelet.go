@@ -104,6 +104,8 @@ func (k *Kubelet) StateDir() string { return filepath.Join(k.dir, "kubelet") }
 // Restart starts the kubelet anew with the given configuration. Every admitted pod goes through
 // admission again; those that are now rejected are removed and returned. A checkpoint that the
 // new configuration contradicts is deleted first, as the node's operator would have to.
+//
+// Connected device plugins are back at once. A real one takes seconds: call DisconnectPlugin first for that.
 func (k *Kubelet) Restart(c Config) (map[types.UID]Result, error) {
 	k.changing.Lock()
 	defer k.changing.Unlock()

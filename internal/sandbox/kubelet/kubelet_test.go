@@ -160,6 +160,25 @@ func TestRestartAdmitsPodsAgain(t *testing.T) {
 	}
 }
 
+func TestOnlyRunningPodsHaveDevicesUntilThePluginIsBack(t *testing.T) {
+	m, c := kubelet.Simple(4, 4)
+	m.Devices = kubelet.DevicesPerZone(pods.GPU, 1, 1)
+	k := start(t, m, c)
+	old, fresh := pods.New("old", pods.App("app", pods.GPUs(1))), pods.New("fresh", pods.App("app", pods.GPUs(1)))
+	wantReason(t, k.Admit(old), "")
+	k.Start(old.UID)
+
+	k.DisconnectPlugin(pods.GPU)
+	rejected, err := k.Restart(c)
+	must(t, err)
+	if len(rejected) > 0 {
+		t.Errorf("the running pod was rejected: %v", rejected)
+	}
+	wantReason(t, k.Admit(fresh), "UnexpectedAdmissionError")
+	must(t, k.SetDevices(pods.GPU, m.Devices))
+	wantReason(t, k.Admit(fresh), "")
+}
+
 func TestLateAndUnhealthyDevices(t *testing.T) {
 	m, c := kubelet.Simple(4, 4)
 	k := start(t, m, c)

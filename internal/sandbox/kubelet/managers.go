@@ -12,7 +12,6 @@ import (
 	"github.com/go-logr/logr"
 	cadvisor "github.com/google/cadvisor/lib/model"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/kubernetes/pkg/features"
 	"k8s.io/kubernetes/pkg/kubelet/cm/containermap"
@@ -76,7 +75,8 @@ func (k *Kubelet) startDeviceManager(m *managers) (err error) {
 	if m.devices, err = newDeviceManager(discard, socket, k.info.Topology, m.topology); err != nil {
 		return err
 	}
-	if err := m.devices.Start(discard, k.Pods, &k.sources, containermap.NewContainerMap(), sets.New[string]()); err != nil {
+	known, running := k.startedContainers()
+	if err := m.devices.Start(discard, k.Pods, &k.sources, known, running); err != nil {
 		return err
 	}
 	// Plugins connect in process, so the registration server has nothing to do.

@@ -5,6 +5,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	"k8s.io/kubernetes/pkg/kubelet/cm/containermap"
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 )
 
@@ -82,6 +85,25 @@ func (k *Kubelet) nextContainer(uid types.UID) (*v1.Pod, *v1.Container) {
 	}
 	k.started[uid]++
 	return pod, &all[n]
+}
+
+// startedContainers is what a starting kubelet learns from the runtime. A running container keeps
+// its devices through a restart even if their plugin is not back yet.
+func (k *Kubelet) startedContainers() (known containermap.ContainerMap, running sets.Set[string]) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	known, running = containermap.NewContainerMap(), sets.New[string]()
+	for _, pod := range k.pods {
+		started := containers(pod)[:k.started[pod.UID]]
+		for i, c := range started {
+			id := containerID(pod.UID, c.Name)
+			known.Add(string(pod.UID), c.Name, id)
+			if i >= len(pod.Spec.InitContainers) || i == len(started)-1 || podutil.IsRestartableInitContainer(&c) {
+				running.Insert(id)
+			}
+		}
+	}
+	return known, running
 }
 
 // Remove ends a pod. podresources drops it at once and the next admission can use its resources,
