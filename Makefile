@@ -68,7 +68,7 @@ bench: build ## Run every benchmark, or one: make bench BENCH=scale
 	@set -e; for name in $(BENCH); do printf '\n## %s\n\n' $$name; go run ./test/bench/$$name; done
 
 e2e: build image bin/tools/helm ## Test against a real kubelet in a QEMU guest
-	$(GO_TEST) -count=1 -v -timeout 60m -tags e2e ./test/e2e/...
+	$(GO_TEST) -count=1 -v -timeout 60m -tags e2e ./test/e2e
 
 lint: bin/tools/golangci-lint bin/tools/helm ## Run go vet, golangci-lint and helm lint
 	go vet -tags e2e ./...
