@@ -1,17 +1,22 @@
 package cache
 
 import (
+	"strings"
 	"sync"
 	"sync/atomic"
 )
+
+const cellsAtOnce = 512
 
 // index finds nodes by name. It is read without a lock, and written under Cache.mu.
 type index struct {
 	nodes sync.Map
 	// quick is a copy of nodes that may be a second old. Filter and Score each
-	// look up every node, and a plain map is quicker.
-	quick atomic.Pointer[map[string]*node]
+	// look up every node, and nearly all of that time goes to cache misses. So
+	// it is a plain map, whose keys and values each lie side by side in memory.
+	quick atomic.Pointer[map[string]*atomic.Pointer[View]]
 	stale bool
+	cells []atomic.Pointer[View]
 }
 
 func (x *index) find(name string) *node {
@@ -22,8 +27,8 @@ func (x *index) find(name string) *node {
 
 func (x *index) view(name string) *View {
 	if quick := x.quick.Load(); quick != nil {
-		if n := (*quick)[name]; n != nil {
-			if view := n.view.Load(); view != nil {
+		if cell := (*quick)[name]; cell != nil {
+			if view := cell.Load(); view != nil {
 				return view
 			}
 		}
@@ -43,6 +48,10 @@ func (x *index) each(visit func(*node)) {
 }
 
 func (x *index) add(n *node) {
+	if len(x.cells) == 0 {
+		x.cells = make([]atomic.Pointer[View], cellsAtOnce)
+	}
+	n.view, x.cells = &x.cells[0], x.cells[1:]
 	x.nodes.Store(n.name, n)
 	x.stale = true
 }
@@ -55,10 +64,19 @@ func (x *index) delete(n *node) {
 
 // refresh brings the copy up to date.
 func (x *index) refresh() {
-	if x.stale {
-		quick := map[string]*node{}
-		x.each(func(n *node) { quick[n.name] = n })
-		x.quick.Store(&quick)
-		x.stale = false
+	if !x.stale {
+		return
 	}
+	var nodes []*node
+	var joined strings.Builder
+	x.each(func(n *node) {
+		nodes = append(nodes, n)
+		joined.WriteString(n.name)
+	})
+	quick, names := make(map[string]*atomic.Pointer[View], len(nodes)), joined.String()
+	for _, n := range nodes {
+		quick[names[:len(n.name)]], names = n.view, names[len(n.name):]
+	}
+	x.quick.Store(&quick)
+	x.stale = false
 }

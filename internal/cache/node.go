@@ -15,7 +15,7 @@ import (
 type node struct {
 	name string
 	slot int
-	view atomic.Pointer[View]
+	view *atomic.Pointer[View]
 
 	exists  bool
 	created time.Time

@@ -3,6 +3,7 @@ package cache
 import (
 	"sync"
 
+	"github.com/numafit/numafit/internal/cache/orders"
 	"github.com/numafit/numafit/internal/numa"
 )
 
@@ -24,32 +25,45 @@ func (v *View) Score(s *Shape, scorer *Scorer) int64 {
 	if v == nil {
 		return 0
 	}
-	// An entry is the shape's and the scorer's IDs above eight bits of score.
-	key := s.id<<16 | uint64(scorer.ID)
-	memo := &v.memos[s.id%memoSize].score
-	if entry := memo.Load(); entry>>8 == key {
+	if entry := v.memos[s.id%memoSize].score.Load(); entry>>8 == scoreKey(s, scorer) {
 		return int64(entry & 0xff)
 	}
-	score := min(max(v.rate(s, scorer), 0), maxScore)
-	memo.Store(key<<8 | uint64(score))
-	return score
-}
-
-func (v *View) rate(s *Shape, scorer *Scorer) int64 {
+	if s.scorer.Load() != scorer {
+		s.scorer.Store(scorer)
+	}
 	if v.Snapshot == nil || v.Glance(s).Unproven {
 		return 0
 	}
 	verdict, _ := verdicts.Get().(*numa.Verdict)
 	defer verdicts.Put(verdict)
-	machine, state := v.Snapshot.Machine, v.State()
-	machine.Admit(state, s.Demand, verdict)
-	if len(verdict.Outcomes) == 0 {
-		return 0
+	v.Snapshot.Machine.Admit(v.State(), s.Demand, verdict)
+	return v.rate(s, scorer, v.State(), verdict)
+}
+
+// admitSettled judges a pod on a node with no events. Score is likely to ask
+// about the same placement next, so it rates that while it has it.
+func (v *View) admitSettled(s *Shape) orders.Result {
+	verdict, _ := verdicts.Get().(*numa.Verdict)
+	defer verdicts.Put(verdict)
+	v.Snapshot.Machine.Admit(&v.Snapshot.State, s.Demand, verdict)
+	if scorer := s.scorer.Load(); scorer != nil {
+		v.rate(s, scorer, &v.Snapshot.State, verdict)
 	}
-	// Where the kubelet picks at random, count on the worst pick.
-	score := int64(maxScore)
+	return orders.Judge(s.Pod, verdict)
+}
+
+// rate scores a verdict and remembers the score. Where the kubelet picks at
+// random, it counts on the worst pick.
+func (v *View) rate(s *Shape, scorer *Scorer, before *numa.State, verdict *numa.Verdict) int64 {
+	var score int64
 	for i := range verdict.Outcomes {
-		score = min(score, scorer.Rate(machine, state, s.Demand, &verdict.Outcomes[i]))
+		if rating := scorer.Rate(v.Snapshot.Machine, before, s.Demand, &verdict.Outcomes[i]); i == 0 || rating < score {
+			score = min(max(rating, 0), maxScore)
+		}
 	}
+	v.memos[s.id%memoSize].score.Store(scoreKey(s, scorer)<<8 | uint64(score))
 	return score
 }
+
+// scoreKey is what a memo keeps above its eight bits of score.
+func scoreKey(s *Shape, scorer *Scorer) uint64 { return s.id<<16 | uint64(scorer.ID) }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -26,6 +27,8 @@ type Shape struct {
 	// hasInit is set if the pod has plain init containers.
 	hasInit        bool
 	fits, unproven Verdict
+	// scorer is the one that last rated the shape.
+	scorer atomic.Pointer[Scorer]
 	// refusals maps each refusalKey to its *Verdict, so that a message is made once.
 	refusals sync.Map
 }

@@ -98,7 +98,7 @@ func (v *View) glance(s *Shape) *Verdict {
 	}
 	h := &v.history
 	if len(h.Admissions)+len(h.Releases) == 0 {
-		return v.conclude(s, h.Check(s.Pod))
+		return v.conclude(s, v.admitSettled(s))
 	}
 	if h.SurelyFits(s.Pod) {
 		return &s.fits

@@ -112,7 +112,7 @@ func (h *History) Check(pod Pod) Result {
 	defer w.recycle()
 	if len(h.Admissions) == 0 && (len(h.Releases) == 0 || h.onlyGainsRoom(pod)) {
 		h.Machine.Admit(h.State, pod.Demand, &w.verdicts[with])
-		return judge(pod, &w.verdicts[with])
+		return Judge(pod, &w.verdicts[with])
 	}
 	if w.hasHeadroom(pod) {
 		return Result{}
@@ -124,7 +124,8 @@ func (h *History) Check(pod Pod) Result {
 	return w.check(pod, true)
 }
 
-func judge(pod Pod, v *numa.Verdict) Result {
+// Judge tells what one verdict of the model means for a pod.
+func Judge(pod Pod, v *numa.Verdict) Result {
 	if refused(v) {
 		return Result{Outcome: Rejected, Refusal: v.Refusal}
 	}

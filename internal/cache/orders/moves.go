@@ -78,7 +78,7 @@ func (w *walk) sampled(v *numa.Verdict) bool {
 func (w *walk) admitNewcomer(p *point) Result {
 	s, v := &w.steps[w.newcomer], &w.verdicts[with]
 	w.history.Machine.Admit(p.states[with], s.Demand, v)
-	result := judge(s.Pod, v)
+	result := Judge(s.Pod, v)
 	if result.Outcome != Fits {
 		return result
 	}
@@ -103,7 +103,7 @@ func (w *walk) admitLater(p *point, i int) Outcome {
 	if w.sampled(now) && p.done.with(i) != w.all {
 		return Undecided
 	}
-	outcome := judge(s.Pod, now).Outcome
+	outcome := Judge(s.Pod, now).Outcome
 	if !w.blame {
 		if outcome != Fits {
 			return Spoils

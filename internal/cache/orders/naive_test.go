@@ -91,7 +91,7 @@ func (n *naive) admit(states [2]*numa.State, a *Admission, afterNewcomer bool) (
 		for i := range now.Outcomes {
 			results = append(results, [2]*numa.Outcome{with: &now.Outcomes[i]})
 		}
-		return results, judge(a.Pod, &now).Outcome == Fits
+		return results, Judge(a.Pod, &now).Outcome == Fits
 
 	case afterNewcomer:
 		for i := range branches(&now) {
