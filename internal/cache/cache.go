@@ -110,23 +110,23 @@ func (c *Cache) Start() {
 	})
 }
 
-// View returns a node's current view, or nil if the cache has not heard of the
-// node. It takes no lock and does not allocate.
-func (c *Cache) View(name string) *View { return c.view(name) }
-
-// SetNode records that a node exists.
+// SetNode records that a node exists. It keeps the object, which must not change.
 func (c *Cache) SetNode(obj *v1.Node) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	n := c.node(obj.Name)
-	n.exists, n.created = true, obj.CreationTimestamp.Time
-	c.publish(n)
+	old := n.object
+	c.setObject(n, obj)
+	if old == nil || !old.CreationTimestamp.Equal(&obj.CreationTimestamp) {
+		c.publish(n)
+	}
 }
 
 // DeleteNode records that a node is gone.
 func (c *Cache) DeleteNode(name string) {
 	c.update(name, func(n *node) {
-		n.exists, n.brakes = false, nil
+		c.setObject(n, nil)
+		n.brakes = nil
 		if !n.deleted.IsZero() {
 			n.forgetTopology()
 		}

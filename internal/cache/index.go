@@ -1,42 +1,52 @@
 package cache
 
 import (
-	"strings"
 	"sync"
 	"sync/atomic"
+
+	v1 "k8s.io/api/core/v1"
 )
 
 const cellsAtOnce = 512
 
-// index finds nodes by name. It is read without a lock, and written under Cache.mu.
+// index finds nodes. It is read without a lock, and written under Cache.mu.
 type index struct {
+	// nodes maps names to *node.
 	nodes sync.Map
-	// quick is a copy of nodes that may be a second old. Filter and Score each
-	// look up every node, and nearly all of that time goes to cache misses. So
-	// it is a plain map, whose keys and values each lie side by side in memory.
-	quick atomic.Pointer[map[string]*atomic.Pointer[View]]
+
+	// quick finds views by the address of a Node object, and may be a second old.
+	// Filter and Score each look up every node, and nearly all of that time goes
+	// to cache misses. So it reads no name, and its cells lie side by side.
+	quick atomic.Pointer[map[*v1.Node]*atomic.Pointer[View]]
 	stale bool
 	cells []atomic.Pointer[View]
+}
+
+// View returns a node's current view, or nil if the cache has not heard of the
+// node. It takes no lock and does not allocate.
+func (x *index) View(name string) *View {
+	if n := x.find(name); n != nil {
+		return n.view.Load()
+	}
+	return nil
+}
+
+// ViewOf is View, and quicker if it is given the very object that SetNode was.
+func (x *index) ViewOf(obj *v1.Node) *View {
+	if quick := x.quick.Load(); quick != nil {
+		if cell := (*quick)[obj]; cell != nil {
+			if view := cell.Load(); view != nil {
+				return view
+			}
+		}
+	}
+	return x.View(obj.Name)
 }
 
 func (x *index) find(name string) *node {
 	value, _ := x.nodes.Load(name)
 	n, _ := value.(*node)
 	return n
-}
-
-func (x *index) view(name string) *View {
-	if quick := x.quick.Load(); quick != nil {
-		if cell := (*quick)[name]; cell != nil {
-			if view := cell.Load(); view != nil {
-				return view
-			}
-		}
-	}
-	if n := x.find(name); n != nil {
-		return n.view.Load()
-	}
-	return nil
 }
 
 func (x *index) each(visit func(*node)) {
@@ -53,30 +63,26 @@ func (x *index) add(n *node) {
 	}
 	n.view, x.cells = &x.cells[0], x.cells[1:]
 	x.nodes.Store(n.name, n)
-	x.stale = true
 }
 
 func (x *index) delete(n *node) {
 	x.nodes.Delete(n.name)
-	n.view.Store(nil) // The copy may still lead here.
-	x.stale = true
+	n.view.Store(nil) // quick may still lead here.
 }
 
-// refresh brings the copy up to date.
+func (x *index) setObject(n *node, obj *v1.Node) { n.object, x.stale = obj, true }
+
+// refresh brings quick up to date.
 func (x *index) refresh() {
 	if !x.stale {
 		return
 	}
-	var nodes []*node
-	var joined strings.Builder
+	quick := map[*v1.Node]*atomic.Pointer[View]{}
 	x.each(func(n *node) {
-		nodes = append(nodes, n)
-		joined.WriteString(n.name)
+		if n.object != nil {
+			quick[n.object] = n.view
+		}
 	})
-	quick, names := make(map[string]*atomic.Pointer[View], len(nodes)), joined.String()
-	for _, n := range nodes {
-		quick[names[:len(n.name)]], names = n.view, names[len(n.name):]
-	}
 	x.quick.Store(&quick)
 	x.stale = false
 }

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/numafit/numafit/internal/cache/orders"
@@ -17,8 +18,8 @@ type node struct {
 	slot int
 	view *atomic.Pointer[View]
 
-	exists  bool
-	created time.Time
+	// object is nil unless the Node exists.
+	object *v1.Node
 
 	// At most one of snapshot and fault is set.
 	snapshot *nrt.Snapshot
@@ -56,7 +57,7 @@ func (n *node) forgetTopology() {
 }
 
 func (n *node) empty() bool {
-	return !n.exists && n.snapshot == nil && n.fault == nil && len(n.pods) == 0 && len(n.suspects) == 0
+	return n.object == nil && n.snapshot == nil && n.fault == nil && len(n.pods) == 0 && len(n.suspects) == 0
 }
 
 // wakeAt makes sure that the node is published again no later than t.
@@ -113,10 +114,10 @@ func (c *Cache) awaitsTopology(n *node, now time.Time) bool {
 	if c.options.MissingTopology != WaitIfNew {
 		return c.options.MissingTopology == Refuse
 	}
-	if !n.exists {
+	if n.object == nil {
 		return true // Its age is not known yet.
 	}
-	end := n.created.Add(Grace)
+	end := n.object.CreationTimestamp.Add(Grace)
 	if now.Before(end) {
 		n.wakeAt(end)
 	}

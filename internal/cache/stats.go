@@ -67,7 +67,7 @@ func (c *Cache) Stats() Stats {
 	c.each(func(n *node) {
 		stats.Retained += 1 + len(n.pods) + len(n.brakes) + len(n.suspects)
 		view := n.view.Load()
-		if view == nil || !n.exists {
+		if view == nil || n.object == nil {
 			return
 		}
 		stats.Nodes[view.Data()]++

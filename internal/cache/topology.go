@@ -59,7 +59,7 @@ func (c *Cache) SetTopology(t Topology) {
 // exists, the last snapshot holds for Grace.
 func (c *Cache) DeleteTopology(nodeName string) {
 	c.update(nodeName, func(n *node) {
-		if n.exists && n.snapshot != nil {
+		if n.object != nil && n.snapshot != nil {
 			n.deleted = c.options.Clock.Now()
 		} else {
 			n.forgetTopology()

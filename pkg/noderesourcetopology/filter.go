@@ -41,13 +41,13 @@ func (p *plugin) Filter(ctx context.Context, state fwk.CycleState, pod *v1.Pod, 
 	if p.unreserved.Load() && !c.dryRun {
 		p.chargeAssumed(nodeInfo)
 	}
-	name := nodeInfo.Node().Name
+	node := nodeInfo.Node()
 	if c.dryRun {
-		return p.filterDryRun(c, name)
+		return p.filterDryRun(c, node.Name)
 	}
 
-	view := p.cache.View(name)
-	return p.answer(c.attempt, name, view, p.judge(c, view))
+	view := p.cache.ViewOf(node)
+	return p.answer(c.attempt, node.Name, view, p.judge(c, view))
 }
 
 func (p *plugin) judge(c *cycle, view *cache.View) *cache.Verdict {

@@ -38,6 +38,7 @@ func newPlugin(tb testing.TB, nodes int) (*plugin, []fwk.NodeInfo) {
 		c.cache.SetTopology(c.cache.Decode(topology))
 		info := framework.NewNodeInfo()
 		info.SetNode(&v1.Node{ObjectMeta: meta})
+		c.cache.SetNode(info.Node())
 		infos = append(infos, info)
 	}
 	c.cache.Start()

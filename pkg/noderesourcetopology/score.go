@@ -28,7 +28,7 @@ func (p *plugin) Score(ctx context.Context, state fwk.CycleState, pod *v1.Pod, n
 	if c.shape == nil || p.observe {
 		return 0, nil
 	}
-	return p.cache.View(nodeInfo.Node().Name).Score(c.shape, &p.scorer), nil
+	return p.cache.ViewOf(nodeInfo.Node()).Score(c.shape, &p.scorer), nil
 }
 
 func (*plugin) ScoreExtensions() fwk.ScoreExtensions { return nil }

@@ -21,7 +21,7 @@ func (c *cluster) watch(ctx context.Context) ([]toolscache.DoneChecker, error) {
 			func(_, t *decodedTopology) { c.cache.SetTopology(t.Topology) },
 			func(t *decodedTopology) { c.cache.DeleteTopology(t.Name) }),
 		factory.Core().V1().Nodes().Informer(): handlerOf(
-			c.nodeChanged,
+			func(_, node *v1.Node) { c.cache.SetNode(node) },
 			func(node *v1.Node) { c.cache.DeleteNode(node.Name); c.assumed.forget(node.Name) }),
 		factory.Core().V1().Pods().Informer(): handlerOf(
 			func(old, pod *v1.Pod) { c.podChanged(ctx, old, pod) },
@@ -55,12 +55,6 @@ func handlerOf[T any](changed func(old, obj *T), deleted func(*T)) toolscache.Re
 				deleted(obj)
 			}
 		},
-	}
-}
-
-func (c *cluster) nodeChanged(old, node *v1.Node) {
-	if old == nil || old.UID != node.UID {
-		c.cache.SetNode(node)
 	}
 }
 

@@ -24,7 +24,7 @@ var (
 	repeats  = flag.Int("repeats", 3, "the runs of which each figure is the median")
 	only     = flag.String("workloads", "", "the workloads to run, by name and separated by commas; all if empty")
 	strategy = flag.String("strategy", "", "a scoring strategy in place of the shipped one")
-	profiles = flag.String("profiles", "", "a folder for CPU and heap profiles of the runs with the plugin on")
+	profiles = flag.String("profiles", "", "a folder for CPU and heap profiles, which slow the runs down")
 )
 
 func main() {

@@ -65,8 +65,8 @@ func measure(ctx context.Context, f *fleet, w workload, plugin bool) (r result, 
 	if w.varied {
 		beside.Go(func() error { return f.churn(running) })
 	}
-	if plugin && *profiles != "" {
-		beside.Go(func() error { return saveProfiles(ctx, scheduler, fmt.Sprintf("%s-%d", w.name, f.size)) })
+	if *profiles != "" {
+		beside.Go(func() error { return saveProfiles(ctx, scheduler, fmt.Sprintf("%s-%d-%t", w.name, f.size, plugin)) })
 	}
 	start = time.Now()
 	scheduler.Resume()
