@@ -84,7 +84,7 @@ func (d *Decoder) decodeOurs(s *Snapshot, obj *v1alpha2.NodeResourceTopology, zs
 
 	var pods string
 	if pods, s.Exact = attribute(obj.Attributes, attrPods); s.Exact {
-		if s.Pods, err = zs.parsePods(pods, s.Machine); err != nil {
+		if s.Pods, err = zs.parsePods(pods, s.Machine, devicesLost(obj)); err != nil {
 			return fmt.Errorf("%s: %w", attrPods, err)
 		}
 	}
@@ -110,7 +110,11 @@ func (zs zones) describeOurs(obj *v1alpha2.NodeResourceTopology) (numa.Spec, num
 	if err != nil {
 		return spec, free, fmt.Errorf("%s: %w", attrDevices, err)
 	}
+	lost := devicesLost(obj)
 	for _, p := range pools {
+		if lost {
+			p.Healthy, p.free = 0, 0
+		}
 		spec.Devices = append(spec.Devices, p.DevicePool)
 		free.Devices = append(free.Devices, numa.DeviceCount{Resource: p.Resource, Zones: p.Zones, Count: p.free})
 	}
@@ -124,6 +128,11 @@ func (zs zones) describeOurs(obj *v1alpha2.NodeResourceTopology) (numa.Spec, num
 		}
 	}
 	return spec, free, nil
+}
+
+func devicesLost(obj *v1alpha2.NodeResourceTopology) bool {
+	value, _ := attribute(obj.Attributes, attrDevicesLost)
+	return value == "true"
 }
 
 func (zs zones) parseMemoryGroup(record string, free *numa.ZoneFree) (err error) {

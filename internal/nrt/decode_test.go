@@ -53,6 +53,31 @@ func TestDecodeReadsFormat1(t *testing.T) {
 	checkIsGolden(t, mustDecode(t, new(Decoder), golden(t)))
 }
 
+func TestLostDevicesAreNeitherFreeNorComeBack(t *testing.T) {
+	r := goldenReport()
+	r.DevicesLost = true
+	obj := must(Encode("node", r))
+	if diff := cmp.Diff(golden(t).Zones, obj.Zones); diff != "" {
+		t.Errorf("other readers see a change (-before +after):\n%s", diff)
+	}
+
+	s := mustDecode(t, new(Decoder), obj)
+	if !s.Exact || len(s.Pods) != len(r.Pods) {
+		t.Fatalf("snapshot = %+v", s)
+	}
+	for i, pod := range s.Pods {
+		if held := s.Machine.Allocation(&pod.Holding); len(held.Devices) > 0 || held.CPUs.String() != r.Pods[i].Holds.CPUs.String() {
+			t.Errorf("pod %s would give back %+v, want its CPUs and no device", pod.UID, held)
+		}
+	}
+	for i := range r.Devices {
+		r.Devices[i].Healthy = 0
+	}
+	if diff := cmp.Diff(r.Devices, s.Machine.Spec().Devices); diff != "" {
+		t.Errorf("devices (-want +got):\n%s", diff)
+	}
+}
+
 func TestDecodeIgnoresTheOrderOfLists(t *testing.T) {
 	obj := golden(t)
 	slices.Reverse(obj.Attributes)

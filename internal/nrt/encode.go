@@ -112,6 +112,9 @@ func (e *encoder) attributes(pools []pool) v1alpha2.AttributeList {
 	a.addIfSet(attrTopologyOptions, formatOptions(e.Kubelet.TopologyOptions))
 	a.addIfSet(attrFeatureGates, formatOptions(relevantGates(e.Kubelet.FeatureGates)))
 	a.addIfSet(attrDevices, e.formatPools(pools))
+	if e.DevicesLost && len(pools) > 0 {
+		a.add(attrDevicesLost, "true")
+	}
 	if !e.CountsOnly {
 		a.add(attrPods, e.formatPods())
 	}

@@ -35,6 +35,7 @@ const (
 	attrTopologyOptions = "numafit.io/topology-manager-options"
 	attrFeatureGates    = "numafit.io/feature-gates"
 	attrDevices         = "numafit.io/devices"
+	attrDevicesLost     = "numafit.io/devices-lost"
 	attrPods            = "numafit.io/pods"
 )
 
@@ -99,6 +100,9 @@ type Report struct {
 	Pods           []ReportedPod
 	// Fingerprint is the podfingerprint of all listed pods, or empty for none.
 	Fingerprint string
+	// DevicesLost says that the kubelet has gone since the rest was read. Its
+	// successor starts with no healthy device, so readers count none.
+	DevicesLost bool
 	// CountsOnly leaves out Pods: the report cannot say whom it covers.
 	CountsOnly bool
 	// Exclude names resources to leave out of the object altogether, so that

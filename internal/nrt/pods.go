@@ -73,12 +73,13 @@ func (e *encoder) allocationFields(a *numa.Allocation) []string {
 type podParser struct {
 	zones            zones
 	machine          *numa.Machine
+	devicesLost      bool // no device comes back when its pod ends
 	ids              []int
 	heldCPUs         int
 	holds, temporary numa.Allocation
 }
 
-func (zs zones) parsePods(value string, m *numa.Machine) ([]Pod, error) {
+func (zs zones) parsePods(value string, m *numa.Machine, devicesLost bool) ([]Pod, error) {
 	n := strings.Count(value, "\n") + 1
 	if n > maxPods {
 		return nil, fmt.Errorf("more than %d pods", maxPods)
@@ -87,7 +88,7 @@ func (zs zones) parsePods(value string, m *numa.Machine) ([]Pod, error) {
 	if value != "" {
 		pods = make([]Pod, 0, n)
 	}
-	p := podParser{zones: zs, machine: m}
+	p := podParser{zones: zs, machine: m, devicesLost: devicesLost}
 	for record := range records(value) {
 		uid, rest, _ := strings.Cut(record, " ")
 		pod, err := p.parse(uid, rest)
@@ -167,6 +168,8 @@ func (p *podParser) addResource(a *numa.Allocation, key, amount string) error {
 		return err
 	}
 	n, err := parseCount(amount)
-	a.Devices = append(a.Devices, numa.DeviceCount{Resource: name, Zones: mask, Count: n})
+	if !p.devicesLost {
+		a.Devices = append(a.Devices, numa.DeviceCount{Resource: name, Zones: mask, Count: n})
+	}
 	return err
 }

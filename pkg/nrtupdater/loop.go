@@ -84,8 +84,9 @@ type loop struct {
 	pods  *cluster.Pods
 	files *pathwatch.Watcher
 
-	// current says that the last scan succeeded, so that what the publisher has may be written.
+	// current says that what the publisher has may be written: the last scan succeeded, or outage gave a report.
 	current bool
+	outage  outage
 
 	// rescan and rewrite are nil unless a retry is due.
 	rescan, rewrite <-chan time.Time
@@ -150,7 +151,11 @@ func (l *loop) scan(ctx context.Context, timed bool) {
 	if err == nil {
 		err = l.publisher.prepare(ctx, report)
 	}
-	l.current = err == nil
+	if err == nil {
+		l.current, l.outage = true, outage{last: report, connection: l.scanner.connection}
+	} else if standIn := l.outage.report(l.scanner.kubelet.Client, time.Now()); standIn != nil {
+		l.current = l.publisher.prepare(ctx, standIn) == nil
+	}
 	l.scheduleRescan(ctx, err)
 }
 

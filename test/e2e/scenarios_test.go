@@ -198,25 +198,35 @@ func kubeletRestarts(c *cluster) {
 	}
 }
 
-// restartKubelet returns once the updater has published the new kubelet's settings.
+// restartKubelet returns once the updater has published the new kubelet's settings, and the device
+// plugin is back. A pod that wants a device while the kubelet is down has to wait until then: a
+// kubelet that found it bound at its start would reject it.
 func (c *cluster) restartKubelet(policy, scope string) {
 	c.T.Helper()
 	ctx, cancel := context.WithTimeout(c.T.Context(), timeout)
 	defer cancel()
-	c.Must(c.guest.RestartKubelet(ctx, "topologyManagerPolicy: "+policy, "topologyManagerScope: "+scope))
+	c.Must(c.guest.StopKubelet(ctx))
+	c.waitForAttribute("numafit.io/devices-lost", "true")
+	meanwhile := c.wantRefused(pods.New("meanwhile", pods.App("app", pods.CPU(1), pods.GPUs(1))))
+
+	c.Must(c.guest.StartKubelet(ctx, "topologyManagerPolicy: "+policy, "topologyManagerScope: "+scope))
+	c.WaitRunning(meanwhile)
+	c.Delete(meanwhile)
+	c.WaitGone(meanwhile)
+	c.waitForAttribute("topologyManagerPolicy", policy)
+	c.waitForAttribute("topologyManagerScope", scope)
+	c.waitForNode()
+}
+
+func (c *cluster) waitForAttribute(name, value string) {
+	c.T.Helper()
 	c.Eventually(func() error {
 		topology, err := c.Topology(c.T.Context(), guest.NodeName)
-		if err != nil {
-			return err
+		if err == nil && !slices.Contains(topology.Attributes, v1alpha2.AttributeInfo{Name: name, Value: value}) {
+			return fmt.Errorf("the node's topology lacks %s=%s", name, value)
 		}
-		for _, want := range []v1alpha2.AttributeInfo{{Name: "topologyManagerPolicy", Value: policy}, {Name: "topologyManagerScope", Value: scope}} {
-			if !slices.Contains(topology.Attributes, want) {
-				return fmt.Errorf("the node's topology lacks %v", want)
-			}
-		}
-		return nil
+		return err
 	})
-	c.waitForNode()
 }
 
 func wholeChart(c *cluster) {

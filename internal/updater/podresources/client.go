@@ -39,6 +39,9 @@ type Client struct {
 // Connections counts the connections made so far. While it stays the same, so does the kubelet's process.
 func (c *Client) Connections() int { return c.connections }
 
+// Lost reports whether the connection that brought Connections to this count has ended.
+func (c *Client) Lost(connection int) bool { return c.conn == nil || c.connections != connection }
+
 // List returns the kubelet's active pods.
 func (c *Client) List(ctx context.Context, request *api.ListPodResourcesRequest) (*api.ListPodResourcesResponse, error) {
 	reply := &api.ListPodResourcesResponse{}

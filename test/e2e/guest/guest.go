@@ -141,22 +141,26 @@ func (g *Guest) Shell(ctx context.Context, script string) (string, error) {
 	return string(output), err
 }
 
-// RestartKubelet ends the kubelet, which then starts again with these lines of YAML laid over its
-// configuration. It returns once the device plugin has reported to the new one, which then rewrites
-// its device checkpoint. Until then a kubelet rejects every new pod that wants a device.
-func (g *Guest) RestartKubelet(ctx context.Context, settings ...string) error {
+// StopKubelet ends the kubelet, and keeps it down until StartKubelet.
+func (g *Guest) StopKubelet(ctx context.Context) error {
+	_, err := g.Shell(ctx, `
+touch /run/kubelet.hold
+old=$(cat /run/kubelet.pid)
+kill "$old"
+while [ -d "/proc/$old" ]; do sleep 0.2; done
+`)
+	return err
+}
+
+// StartKubelet lets the kubelet start again, with these lines of YAML laid over its configuration.
+func (g *Guest) StartKubelet(ctx context.Context, settings ...string) error {
 	_, err := g.Shell(ctx, `
 cat >/etc/kubernetes/kubelet.conf.d/test.conf <<'END'
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 `+strings.Join(settings, "\n")+`
 END
-old=$(cat /run/kubelet.pid)
-kill "$old"
-while [ -d "/proc/$old" ]; do sleep 0.2; done
-written() { stat -c '%i %y' /var/lib/kubelet/device-plugins/kubelet_internal_checkpoint; }
-before=$(written)
-while [ "$(written)" = "$before" ]; do sleep 0.5; done
+rm /run/kubelet.hold
 `)
 	return err
 }

@@ -39,6 +39,28 @@ func TestADeletedTopologysLastViewGoesOnServing(t *testing.T) {
 	c.fills(2, 1)
 }
 
+func TestAPodWithADeviceWaitsOutAKubeletRestart(t *testing.T) {
+	c := shared(t)
+	spec := harness.Zones(4, 4)
+	spec.Machine.Devices = kubelet.DevicesPerZone(pods.GPU, 1, 1)
+	n := c.node(spec)
+
+	// The Node goes on offering its GPUs throughout.
+	n.Kubelet.StopServing()
+	c.Eventually(func() error {
+		if pools := c.snapshot(n).Machine.Spec().Devices; pools[0].Healthy > 0 {
+			return fmt.Errorf("the devices are %+v", pools)
+		}
+		return nil
+	})
+	c.catchUp()
+	pod := c.waits(pods.New("trainer", pods.App("app", pods.CPU(2), pods.GPUs(1))), noZone, pods.GPU)
+	c.binds(pods.Pinned("plain", 2))
+
+	c.Must(n.Kubelet.Serve())
+	c.WaitRunning(pod)
+}
+
 func TestANewNodeTakesWaitingPodsOnceItHasATopology(t *testing.T) {
 	c := shared(t)
 	c.zones(3, 3)
