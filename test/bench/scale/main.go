@@ -21,7 +21,7 @@ var (
 	bin      = flag.String("bin", "bin", "the folder with the built commands")
 	sizes    = flag.String("nodes", "500,5000", "the cluster sizes, in ascending order")
 	podCount = flag.Int("pods", 2000, "the pods in each run")
-	repeats  = flag.Int("repeats", 3, "the runs of which each figure is the median")
+	repeats  = flag.Int("repeats", 7, "the pairs of runs of which each figure is the median")
 	only     = flag.String("workloads", "", "the workloads to run, by name and separated by commas; all if empty")
 	strategy = flag.String("strategy", "", "a scoring strategy in place of the shipped one")
 	profiles = flag.String("profiles", "", "a folder for CPU and heap profiles, which slow the runs down")
@@ -39,6 +39,9 @@ func main() {
 }
 
 func run(ctx context.Context) (err error) {
+	if *repeats < 1 || *podCount < 1 {
+		return errors.New("-repeats and -pods must be at least 1")
+	}
 	cluster, err := sandbox.Start(ctx, sandbox.Options{Bin: *bin})
 	if err != nil {
 		return err
@@ -49,7 +52,7 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 
-	fmt.Println("| Nodes | Workload | Pods/s, off → on | CPU per pod, off → on | Ratio | Peak memory, off → on | Ratio | Start-up, off → on |")
+	fmt.Println("| Nodes | Workload | Pods/s, off → on | CPU per pod, off → on | Ratio (range) | Peak memory, off → on | Ratio (range) | Start-up, off → on |")
 	fmt.Println("|---|---|---|---|---|---|---|---|")
 	for field := range strings.SplitSeq(*sizes, ",") {
 		size, err := strconv.Atoi(field)
@@ -68,41 +71,30 @@ func run(ctx context.Context) (err error) {
 	return nil
 }
 
-// compare prints one row. It takes turns, so that drift hits both sides alike.
+// compare prints one row. A machine's speed drifts by more than the plugin
+// costs, so the two sides run in pairs and take turns at going first.
 func compare(ctx context.Context, f *fleet, size int, w workload) error {
 	if err := f.arrange(ctx, size, w.varied); err != nil {
 		return err
 	}
-	results := map[bool][]result{}
-	for range *repeats {
-		for _, plugin := range []bool{false, true} {
+	var off, on results
+	for i := range *repeats {
+		for _, plugin := range []bool{i%2 == 1, i%2 == 0} {
 			r, err := measure(ctx, f, w, plugin)
 			if err != nil {
 				return err
 			}
-			results[plugin] = append(results[plugin], r)
+			if plugin {
+				on.add(r)
+			} else {
+				off.add(r)
+			}
 		}
 	}
-	off, on := median(results[false]), median(results[true])
-	fmt.Printf("| %d | %s | %.0f → %.0f | %.2f → %.2f ms | %.2f | %.0f → %.0f MiB | %.2f | %.1f → %.1f s |\n", size, w.name,
-		off.podsPerSecond, on.podsPerSecond, off.millisPerPod, on.millisPerPod, on.millisPerPod/off.millisPerPod,
-		off.mebibytes, on.mebibytes, on.mebibytes/off.mebibytes, off.startSeconds, on.startSeconds)
+	fmt.Printf("| %d | %s | %s | %s ms | %s | %s MiB | %s | %s s |\n", size, w.name,
+		medians("%.0f", off.podsPerSecond, on.podsPerSecond),
+		medians("%.2f", off.millisPerPod, on.millisPerPod), ratios(off.millisPerPod, on.millisPerPod),
+		medians("%.0f", off.mebibytes, on.mebibytes), ratios(off.mebibytes, on.mebibytes),
+		medians("%.1f", off.startSeconds, on.startSeconds))
 	return nil
-}
-
-func median(results []result) result {
-	of := func(figure func(result) float64) float64 {
-		var values []float64
-		for _, r := range results {
-			values = append(values, figure(r))
-		}
-		slices.Sort(values)
-		return values[len(values)/2]
-	}
-	return result{
-		podsPerSecond: of(func(r result) float64 { return r.podsPerSecond }),
-		millisPerPod:  of(func(r result) float64 { return r.millisPerPod }),
-		mebibytes:     of(func(r result) float64 { return r.mebibytes }),
-		startSeconds:  of(func(r result) float64 { return r.startSeconds }),
-	}
 }

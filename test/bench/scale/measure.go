@@ -21,8 +21,6 @@ import (
 
 const runTimeout = 5 * time.Minute
 
-type result struct{ podsPerSecond, millisPerPod, mebibytes, startSeconds float64 }
-
 // measure runs one scheduler over one backlog of pods.
 func measure(ctx context.Context, f *fleet, w workload, plugin bool) (r result, err error) {
 	ctx, cancel := context.WithTimeout(ctx, runTimeout)
