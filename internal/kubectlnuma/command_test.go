@@ -50,6 +50,17 @@ func TestOutput(t *testing.T) {
 	}
 }
 
+func TestAPodInTwoZonesShowsWhatItHoldsInEach(t *testing.T) {
+	s := &saved{T: t}
+	s.node("n", spec{gpus: []int{1, 1}, running: []*v1.Pod{
+		pods.New("pair", pods.App("left", pods.CPU(6), pods.Memory("1Gi")), pods.App("right", pods.CPU(6), pods.Memory("2Gi"), pods.GPUs(1))),
+	}, change: func(_ *kubelet.Machine, c *kubelet.Config) { c.MemoryPolicy = kubelet.MemoryStatic }})
+	want := "1Gi memory in zone 0, 2Gi memory in zone 1, 1 example.com/gpu in zone 1"
+	if out := s.run("nodes").out; !strings.Contains(out, want) {
+		t.Errorf("the output lacks %q:\n%s", want, out)
+	}
+}
+
 func TestLikeNodesAreGrouped(t *testing.T) {
 	s := &saved{T: t}
 	for i := range 7 {

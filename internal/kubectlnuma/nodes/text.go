@@ -118,14 +118,22 @@ func (p *Pod) describe() string {
 		parts = append(parts, "CPUs "+p.CPUs)
 	}
 	for _, h := range p.Memory {
-		parts = append(parts, zonebars.Bytes(h.Amount)+" "+h.Resource)
+		parts = append(parts, zonebars.Bytes(h.Amount)+" "+p.locate(h))
 	}
 	for _, h := range p.Devices {
-		parts = append(parts, fmt.Sprintf("%d %s", h.Amount, h.Resource))
+		parts = append(parts, fmt.Sprintf("%d %s", h.Amount, p.locate(h)))
 	}
 	if p.Static {
 		parts = append(parts, "static pod")
 	}
 	state := map[string]string{StateInFlight: "in flight", StateTerminating: "terminating", StateEnded: "ended"}[p.State]
 	return strings.Join(slices.DeleteFunc(append(parts, state), func(s string) bool { return s == "" }), ", ")
+}
+
+// locate names a holding's resource, and its zones if they are not all of the pod's.
+func (p *Pod) locate(h Holding) string {
+	if len(h.Zones) == 0 || slices.Equal(h.Zones, p.Zones) {
+		return h.Resource
+	}
+	return h.Resource + " in " + term.Zones(h.Zones)
 }
