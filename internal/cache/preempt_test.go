@@ -33,6 +33,9 @@ func TestVictimsAreThoseThatTheKubeletWouldNeed(t *testing.T) {
 			f := newFixtureOn(t, cache.Options{}, machine, config)
 			f.publish()
 			urgent := fillUntilRefused(f, w)
+			if urgent == nil {
+				return
+			}
 			if w.rand.IntN(4) > 0 {
 				f.publish()
 			}
@@ -59,9 +62,10 @@ func TestVictimsAreThoseThatTheKubeletWouldNeed(t *testing.T) {
 	}
 }
 
-// fillUntilRefused runs random pods, and returns the first that a used node refuses.
+// fillUntilRefused runs random pods, and returns the first that is refused once
+// two are running. It returns nil if one pod leaves room for no other.
 func fillUntilRefused(f *fixture, w *world) *v1.Pod {
-	for i := 0; ; i++ {
+	for i := range 1000 {
 		pod := pods.New(fmt.Sprint("pod-", i), w.randomShape()...)
 		switch shape := f.shape(pod); {
 		case shape == nil:
@@ -71,6 +75,7 @@ func fillUntilRefused(f *fixture, w *world) *v1.Pod {
 			return pod
 		}
 	}
+	return nil
 }
 
 // chooseVictims is the stock plugin's method: remove every candidate, and then
@@ -102,6 +107,29 @@ func admitsAfter(t *testing.T, machine kubelet.Machine, config kubelet.Config, r
 		k.Remove(uid)
 	}
 	return k.Admit(pod).Admit
+}
+
+func TestUncoveredTwinsAreCreditedOnlyIfTheirOrderIsKnown(t *testing.T) {
+	for _, inTurn := range []bool{true, false} {
+		f := newFixture(t, cache.Options{}, 8, 6)
+		f.publish()
+		first := f.bind(f.pinned(6))
+		if inTurn {
+			f.admit(first)
+		}
+		second := f.bind(f.pinned(6))
+		if !inTurn {
+			f.admit(first)
+		}
+		f.admit(second)
+		view, urgent := f.View(nodeName), f.shape(f.pinned(8))
+		if got := view.Try(urgent, cache.Trial{Evicted: []types.UID{first.UID}}).Fits(); got != inTurn {
+			t.Errorf("admitted in turn: %t; evicting the first makes room: %t", inTurn, got)
+		}
+		if view.Try(urgent, cache.Trial{Evicted: []types.UID{second.UID}}).Fits() {
+			t.Errorf("admitted in turn: %t; evicting the one in the small zone makes room", inTurn)
+		}
+	}
 }
 
 func TestAVictimWhoseZoneIsUnknownIsNotCredited(t *testing.T) {

@@ -62,6 +62,18 @@ func (s *step) resembles(o *step) bool {
 		s.Demand.Key() == o.Demand.Key()
 }
 
+// mayChangePlaces tells whether a step can come both before and after one that
+// is interchangeable with it.
+func (w *walk) mayChangePlaces(i int) bool {
+	s := &w.steps[i]
+	for j := range w.steps {
+		if twin := &w.steps[j]; j != i && twin.class == s.class && !s.after.has(j) && !twin.after.has(i) {
+			return true
+		}
+	}
+	return false
+}
+
 // skippable tells whether the walk must also try leaving the step out. One
 // that may not have happened yet is as good as left out when it comes last.
 func (s *step) skippable() bool { return s.Optional && s.When.By != Never }

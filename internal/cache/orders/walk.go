@@ -161,9 +161,9 @@ func (w *walk) forecast(limit int) (f Forecast) {
 	f.Zones = slices.Clone(w.zones[:w.newcomer])
 	for i := range f.Zones {
 		// Interchangeable steps were walked in one order, but may swap places.
-		class := w.steps[i].class
+		class, swaps := w.steps[i].class, w.mayChangePlaces(i)
 		for j := range f.Zones {
-			if w.steps[j].class == class && (w.differs.has(j) || w.zones[j] != w.zones[i]) {
+			if (j == i || swaps && w.steps[j].class == class) && (w.differs.has(j) || w.zones[j] != w.zones[i]) {
 				f.Zones[i] = 0
 			}
 		}
