@@ -96,6 +96,12 @@ func (n *node) inferByTotals() bool {
 	if !found {
 		return false
 	}
+	// Unexplained use may have been a pod's that went unseen. Were a twin in its
+	// place taken for missing, it would be so in every later snapshot too.
+	if n.inferByTime(func(r *record) bool { return !r.hasEnded() && slices.Contains(out, r) && n.couldExplain(r) }) {
+		n.unexplained = nil
+		out = slices.DeleteFunc(out, func(r *record) bool { return r.coverage == shown })
+	}
 	exclude(out)
 	// Sums can agree by chance, so the pod must have been there to be counted.
 	for _, r := range in {

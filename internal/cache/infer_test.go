@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
+	v1 "k8s.io/api/core/v1"
 
 	"github.com/numafit/numafit/internal/cache"
 	"github.com/numafit/numafit/internal/sandbox/pods"
@@ -103,4 +104,22 @@ func TestAPodIsToldFromItsNamesakeByTheCounts(t *testing.T) {
 	f.run(pods.Pinned("web-0", 6))
 	f.publish()
 	f.want(cache.None, 8)
+}
+
+func TestAPodInThePlaceOfAnUnseenTwinIsNotChargedForGood(t *testing.T) {
+	f := newFixture(t, cache.Options{}, 8, 2)
+	f.by = withoutFingerprint
+	unseen := f.pinned(4)
+	f.kubelet.Admit(unseen)
+	f.kubelet.Start(unseen.UID)
+	f.SetTopology(f.Decode(f.topology([]*v1.Pod{started(unseen, epoch)}, f.by)))
+	f.kubelet.Remove(unseen.UID)
+	f.run(f.pinned(4))
+	f.publish()
+	f.wantInFlight(1)
+
+	f.pass(time.Minute)
+	f.publish()
+	f.wantInFlight(0)
+	f.want(cache.None, 4)
 }

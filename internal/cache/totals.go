@@ -33,6 +33,17 @@ func (n *node) surplus(pods []*record) []int64 {
 	return amounts
 }
 
+// couldExplain tells whether the unexplained use has room for a pod.
+func (n *node) couldExplain(r *record) bool {
+	machine := n.snapshot.Machine
+	for resource, amount := range machine.Listed(r.shape.Demand) {
+		if amount > n.unexplained[machine.Resource(resource).Name] {
+			return false
+		}
+	}
+	return true
+}
+
 // noteUnexplained remembers the use that no pod accounts for, such as a static
 // pod's without a mirror, before the snapshot is replaced. It can be told only
 // while no pod is in doubt.
