@@ -234,3 +234,27 @@ func TestConcurrentReservationsNeverOverbook(t *testing.T) {
 		t.Errorf("got %d reservations, want 6", got)
 	}
 }
+
+func TestAfterARestartAnInitContainerMayHaveKeptAnOddThread(t *testing.T) {
+	machine := kubelet.Machine{Zones: kubelet.UniformZones(1, 4, 16*kubelet.GiB), ThreadsPerCore: 2}
+	f := newFixtureOn(t, cache.Options{}, machine, kubelet.Config{
+		TopologyPolicy: kubelet.PolicySingleNUMANode, CPUPolicy: kubelet.CPUStatic, ReservedCPUCount: 2,
+	})
+	idle := f.scan()
+	f.publish()
+	// The init container gets the other thread of this pod's core, and the app a whole core.
+	halfCore := f.run(f.pinned(1))
+	pod := f.run(f.pinned(2, pods.Init("init", pods.CPU(1))))
+	f.end(halfCore)
+	if free := f.kubelet.FreeCPUs(); free.Size() != 3 {
+		t.Fatalf("the kubelet has CPUs %s free, want 3 of 6", free)
+	}
+
+	f.Cache = cache.New(cache.Options{Clock: f.clock, Ours: ours})
+	f.SetNode(oldNode())
+	f.SetTopology(f.Decode(idle))
+	f.SetPod(pod)
+	f.Start()
+	f.want(cache.Rejected, 4)
+	f.want(cache.None, 3)
+}

@@ -1,6 +1,9 @@
 package numa
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // AdmitAnywhere is Admit for a pod that was admitted in some unknown earlier
 // state. Its outcomes place the pod in every set of zones that has room now and
@@ -9,6 +12,7 @@ func (m *Machine) AdmitAnywhere(s *State, d *Demand, v *Verdict) {
 	a := v.begin(m, s, d)
 	a.anywhere = true
 	a.admit()
+	a.forkOnLeftovers()
 	a.finish()
 	if len(v.Outcomes) > 0 {
 		v.Refusal = Refusal{}
@@ -43,6 +47,57 @@ func (a *admission) otherHints(r *run) []Mask {
 		a.searchCommonHints(a.claims, width)
 	}
 	return a.search.found
+}
+
+// forkOnLeftovers follows each finished run with more CPUs held too. Which of
+// an init container's CPUs get reused depends on the IDs that were free then.
+func (a *admission) forkOnLeftovers() {
+	most := a.doubtfulLeftovers()
+	if most == 0 {
+		return
+	}
+	for _, r := range a.takeRuns() {
+		a.runs = append(a.runs, r)
+		clear(r.reusableCPUs)
+		a.granted = zeroed(a.granted, len(r.State.cpus))
+		for z := range a.cpus.zonesOf(r.Holding.cpus).All() {
+			for last, n := r, 0; n < most && a.offerCPUs(last, 1<<z) > 0 && !a.work.exhausted(); n++ {
+				a.cpuPicker.start(a.cpus, &a.work, a.candidates, 1)
+				a.cpuPicker.pack(false)
+				last = a.fork(last)
+				last.State.cpus.removeAll(a.cpuPicker.taken)
+				last.Holding.cpus.addAll(a.cpuPicker.taken)
+			}
+		}
+	}
+}
+
+// doubtfulLeftovers returns how many of its init containers' CPUs the pod may
+// or may not have reused: the odd threads of a core, or all of them where a
+// container can prefer another uncore cache.
+func (a *admission) doubtfulLeftovers() (most int) {
+	var inits, first int64
+	alike, odd := true, false
+	for i := range a.demand.Containers {
+		a.ask(i)
+		amount := min(a.asks.cpus.amount, MaxCPUs)
+		if amount == 0 {
+			continue
+		}
+		first = cmp.Or(first, amount)
+		alike, odd = alike && amount == first, odd || amount%int64(a.cpus.perCore) != 0
+		switch {
+		case inits == 0 || alike: // A like request picks the same CPUs again.
+		case a.settings.AlignByUncoreCache:
+			most += int(min(amount, inits))
+		case odd:
+			most += a.cpus.perCore - 1
+		}
+		if a.demand.Containers[i].Kind == InitContainer {
+			inits += amount
+		}
+	}
+	return min(most, int(inits))
 }
 
 // ReleaseAnywhere returns the states that s can turn into when a pod ends whose
