@@ -44,7 +44,7 @@ func (w *world) proceedInOrder() {
 		if w.picksAtRandom(view, shape) {
 			return
 		}
-		verdict, admitted := view.Check(shape), w.kubelet.Admit(pod).Admit
+		verdict, admitted := view.Check(shape), w.admit(pod)
 		w.kubelet.Remove(pod.UID)
 		if verdict.Fits() != admitted {
 			w.fail("tight", "%s: the kubelet admits: %t; the cache says %q", describe(pod), admitted, verdict.Message)
@@ -93,7 +93,7 @@ func (w *world) checkDerived() {
 		if settled && fits != fitsAfresh {
 			w.fail("derived", "%s fits: %t, but in a fresh cache: %t", describe(pod), fits, fitsAfresh)
 		}
-		if fitsAfresh && !w.kubelet.Admit(pod).Admit {
+		if fitsAfresh && !w.admit(pod) {
 			w.fail("derived", "a fresh cache passes %s, which the kubelet rejects", describe(pod))
 		}
 		w.kubelet.Remove(pod.UID)

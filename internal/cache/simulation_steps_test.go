@@ -197,12 +197,12 @@ func (w *world) kubeletAdmits() {
 	if !ok {
 		return
 	}
-	result := w.kubelet.Admit(pod)
-	w.log("kubelet: %s admitted %t %s %v", pod.UID, result.Admit, result.Reason, w.kubelet.Holdings(pod))
+	accepted := w.admit(pod)
+	w.log("kubelet: %s admitted %t %v", pod.UID, accepted, w.kubelet.Holdings(pod))
 	if !ours(pod.Spec.SchedulerName) {
 		w.surprises = append(w.surprises, "admission of "+string(pod.UID))
 	}
-	if !result.Admit {
+	if !accepted {
 		w.checkSafe(pod)
 		w.reports = append(w.reports, func() { w.remove(pod.UID) })
 		return
@@ -213,6 +213,16 @@ func (w *world) kubeletAdmits() {
 		w.write(pod.UID, func(pod *v1.Pod) { pod.Status = admitted(pod, w.clock.Now()).Status })
 		w.reports = append(w.reports, func() { w.start(pod.UID) })
 	})
+}
+
+// admit asks the kubelet, and notes if it has handed out a CPU that is in use.
+func (w *world) admit(pod *v1.Pod) bool {
+	inUse := w.kubelet.AllocatableCPUs().Difference(w.kubelet.FreeCPUs())
+	result := w.kubelet.Admit(pod)
+	for _, holding := range w.kubelet.Holdings(pod) {
+		w.doubleBooked = w.doubleBooked || !holding.CPUs.Intersection(inUse).IsEmpty()
+	}
+	return result.Admit
 }
 
 func (w *world) start(uid types.UID) {

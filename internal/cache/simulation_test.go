@@ -74,7 +74,7 @@ func simulate(t *testing.T, seed uint64, options cache.Options, tally map[string
 	for range 12 {
 		steps = append(steps, steps[w.rand.IntN(len(steps))])
 	}
-	for i := 0; i < 250 && w.violation == nil; i++ {
+	for i := 0; i < 250 && w.violation == nil && !w.doubleBooked; i++ {
 		switch dice := w.rand.IntN(100); {
 		case dice < 1:
 			w.restart()
@@ -88,7 +88,9 @@ func simulate(t *testing.T, seed uint64, options cache.Options, tally map[string
 		}
 		w.checkPrompt()
 	}
-	if w.violation == nil {
+	if w.doubleBooked {
+		tally["runs cut short: the kubelet gives a CPU to two pods"]++
+	} else if w.violation == nil {
 		w.checkNothingRetained()
 	}
 	if w.violation != nil {

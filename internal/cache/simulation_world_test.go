@@ -62,6 +62,9 @@ type world struct {
 	stopping []types.UID
 	// surprises are the foreign admissions and the releases so far.
 	surprises []string
+	// doubleBooked is set once the kubelet has given a CPU to two pods, as it can
+	// where sockets differ in size. Its state is corrupt then, and no oracle.
+	doubleBooked bool
 
 	// The scheduler.
 	options   cache.Options
@@ -203,7 +206,7 @@ func (w *world) log(format string, args ...any) {
 }
 
 func (w *world) fail(rule, format string, args ...any) {
-	if w.violation == nil {
+	if w.violation == nil && !w.doubleBooked {
 		w.violation = &violation{rule, fmt.Sprintf(format, args...), strings.Join(w.trace, "\n")}
 	}
 }
