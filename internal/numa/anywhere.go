@@ -52,12 +52,13 @@ func (a *admission) otherHints(r *run) []Mask {
 // forkOnLeftovers follows each finished run with more CPUs held too. Which of
 // an init container's CPUs get reused depends on the IDs that were free then.
 func (a *admission) forkOnLeftovers() {
-	most := a.doubtfulLeftovers()
-	if most == 0 {
+	doubtful, requested := a.doubtfulLeftovers()
+	if doubtful == 0 {
 		return
 	}
 	for _, r := range a.takeRuns() {
 		a.runs = append(a.runs, r)
+		most := min(doubtful, requested-r.Holding.cpus.count())
 		clear(r.reusableCPUs)
 		a.granted = zeroed(a.granted, len(r.State.cpus))
 		for z := range a.cpus.zonesOf(r.Holding.cpus).All() {
@@ -74,8 +75,8 @@ func (a *admission) forkOnLeftovers() {
 
 // doubtfulLeftovers returns how many of its init containers' CPUs the pod may
 // or may not have reused: the odd threads of a core, or all of them where a
-// container can prefer another uncore cache.
-func (a *admission) doubtfulLeftovers() (most int) {
+// container can prefer another uncore cache. requested is the sum of all requests.
+func (a *admission) doubtfulLeftovers() (doubtful, requested int) {
 	var inits, first int64
 	alike, odd := true, false
 	for i := range a.demand.Containers {
@@ -84,20 +85,21 @@ func (a *admission) doubtfulLeftovers() (most int) {
 		if amount == 0 {
 			continue
 		}
+		requested += int(amount)
 		first = cmp.Or(first, amount)
 		alike, odd = alike && amount == first, odd || amount%int64(a.cpus.perCore) != 0
 		switch {
 		case inits == 0 || alike: // A like request picks the same CPUs again.
 		case a.settings.AlignByUncoreCache:
-			most += int(min(amount, inits))
+			doubtful += int(min(amount, inits))
 		case odd:
-			most += a.cpus.perCore - 1
+			doubtful += a.cpus.perCore - 1
 		}
 		if a.demand.Containers[i].Kind == InitContainer {
 			inits += amount
 		}
 	}
-	return min(most, int(inits))
+	return min(doubtful, int(inits)), requested
 }
 
 // ReleaseAnywhere returns the states that s can turn into when a pod ends whose
