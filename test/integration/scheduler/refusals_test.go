@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -23,15 +24,17 @@ func TestARefusalNamesTheContainerAndAddsUpOverNodes(t *testing.T) {
 }
 
 func TestPodsThatCannotFitAreNotRetriedWhileTopologiesChange(t *testing.T) {
-	const waiting = 20
+	waiting := soaking(20, 2000)
 	c := shared(t)
+	// The scheduler's client reports only 50 refusals a second.
+	c.Timeout += time.Duration(waiting) * time.Second / 20
 	full, small := c.zones(8, 5, 5), c.zones(5, 5)
 	occupant := c.runs(pods.Pinned("occupant", 8))
 	c.settle(full)
 	attempts := c.counter("scheduler_schedule_attempts_total", `result="unschedulable"`)
 	c.Replicas(waiting, pods.Pinned("large", 6))
 	c.fills(1, waiting)
-	attempts(waiting)
+	attempts(float64(waiting))
 
 	woken := c.counter("numafit_wakeups_total")
 	for range 3 {
@@ -44,7 +47,7 @@ func TestPodsThatCannotFitAreNotRetriedWhileTopologiesChange(t *testing.T) {
 	}
 	// Whatever was woken would be tried before this one.
 	c.runs(bestEffort("last"))
-	attempts(waiting)
+	attempts(float64(waiting))
 	woken(0)
 
 	c.remove(occupant)
