@@ -60,7 +60,7 @@ test: build bin/tools/helm ## Run the unit and integration tests
 race: ## Run the cache's and the updater's unit tests under the race detector (needs a C compiler)
 	CGO_ENABLED=1 $(GO_TEST) -race ./internal/cache/... ./internal/updater/... ./pkg/nrtupdater/...
 
-soak: build ## Run the property tests at length
+soak: build ## Run the property tests and the churn tests at length
 	NUMAFIT_SOAK=1 $(GO_TEST) -count=1 -v -timeout 2h ./test/differential/... ./internal/cache/...
 	NUMAFIT_SOAK=1 $(GO_TEST) -count=1 -v -timeout 2h -run 'EverySnapshot|UnderChurn|LeaveNoCharge|NotRetried' ./test/integration/updater ./test/integration/scheduler
 
