@@ -153,7 +153,15 @@ type Forecast struct {
 func (h *History) Forecast() Forecast {
 	w := newWalk(h)
 	defer w.recycle()
-	return w.forecast(MaxStates)
+	states, ok := w.finalStates(MaxStates)
+	if !ok {
+		return Forecast{}
+	}
+	zones := make([]numa.Mask, len(h.Admissions))
+	for i := range zones {
+		zones[i] = w.sureZones(i)
+	}
+	return Forecast{States: states, Zones: zones}
 }
 
 // Likely returns the state that follows if the events come in the order given,
@@ -164,7 +172,7 @@ func (h *History) Likely() *numa.State {
 	}
 	w := newWalk(h)
 	defer w.recycle()
-	if states := w.forecast(1).States; len(states) > 0 {
+	if states, _ := w.finalStates(1); len(states) > 0 {
 		return states[0]
 	}
 	return nil

@@ -135,38 +135,46 @@ func (w *walk) roomOnlyHelps(p *point) bool {
 	return false
 }
 
-// forecast walks until it has found limit final states, or all of them.
-func (w *walk) forecast(limit int) (f Forecast) {
+// finalStates walks until it has found limit final states, or all of them. It
+// fails if the walk ends Undecided.
+func (w *walk) finalStates(limit int) (states []*numa.State, ok bool) {
 	if !w.start(Pod{}, false) {
-		return Forecast{}
+		return nil, false
 	}
-	for len(w.todo) > 0 && len(f.States) < limit {
+	for len(w.todo) > 0 && len(states) < limit {
 		if len(w.seen) > MaxStates {
-			return Forecast{}
+			return nil, false
 		}
 		p := w.pop()
 		if p.done.with(w.newcomer) == w.all {
 			state := p.states[with].Clone()
-			f.States = append(f.States, &state)
+			states = append(states, &state)
 			continue
 		}
 		// What is reached last is walked first, so the likeliest goes last.
 		w.tryReleases(&p)
 		for _, i := range slices.Backward(w.next(&p)) {
 			if i != w.newcomer && w.admitEarlier(&p, i) != Fits {
-				return Forecast{}
+				return nil, false
 			}
 		}
 	}
-	f.Zones = slices.Clone(w.zones[:w.newcomer])
-	for i := range f.Zones {
-		// Interchangeable steps were walked in one order, but may swap places.
-		class, swaps := w.steps[i].class, w.mayChangePlaces(i)
-		for j := range f.Zones {
-			if (j == i || swaps && w.steps[j].class == class) && (w.differs.has(j) || w.zones[j] != w.zones[i]) {
-				f.Zones[i] = 0
+	return states, true
+}
+
+// sureZones returns the zones that a finished walk saw a step take in every
+// order, or none if they differ.
+func (w *walk) sureZones(i int) numa.Mask {
+	if w.differs.has(i) {
+		return 0
+	}
+	// Interchangeable steps were walked in one order, but may swap places.
+	if w.mayChangePlaces(i) {
+		for j := range w.newcomer {
+			if w.steps[j].class == w.steps[i].class && (w.differs.has(j) || w.zones[j] != w.zones[i]) {
+				return 0
 			}
 		}
 	}
-	return f
+	return w.zones[i]
 }
