@@ -9,17 +9,31 @@ import (
 // meter measures the CPU that some work costs a scheduler.
 //
 // One garbage collection of a full cluster takes seconds, so a figure would depend
-// on how many fell into its run. The schedulers therefore run with the collector
-// off, the meter collects between pieces of work, and each piece is charged its
-// share. Under Go's default setting a collection comes each time that the heap has
-// doubled, so that share is the bytes allocated times the cost per live byte.
+// on how many fell into its run. The meter therefore collects between pieces of
+// work, before the runtime would, and each piece is charged its share. Under Go's
+// default setting a collection comes each time that the heap has doubled, so that
+// share is the bytes allocated times the cost per live byte.
 type meter struct {
-	// live is the size of each scheduler's heap after its last collection.
-	live map[*scheduler]float64
+	last map[*scheduler]collection
 	// These are sums over all collections. The two heaps differ too little for a rate each.
 	collectedCPU  time.Duration
 	collectedLive float64
 }
+
+// collection is when a scheduler's garbage was collected, and the bytes that were left.
+type collection struct {
+	at   time.Time
+	live float64
+}
+
+const (
+	// meteredGC lets a heap grow to four times its live size. With the collector off
+	// altogether, a scheduler's start would scatter its objects over several times the
+	// pages that they really take.
+	meteredGC = "GOGC=300"
+	// collectionPeriod is well short of the two minutes after which the runtime collects anyway.
+	collectionPeriod = 80 * time.Second
+)
 
 // cost is what a scheduler has used.
 type cost struct {
@@ -29,7 +43,7 @@ type cost struct {
 
 func (c cost) plus(other cost) cost { return cost{c.cpu + other.cpu, c.allocated + other.allocated} }
 
-func newMeter() *meter { return &meter{live: map[*scheduler]float64{}} }
+func newMeter() *meter { return &meter{last: map[*scheduler]collection{}} }
 
 // measure adds the cost of some work, and of all that follows from it, to a sum for each scheduler.
 func (m *meter) measure(ctx context.Context, sums map[*scheduler]*cost, work func() error) error {
@@ -71,12 +85,13 @@ func (m *meter) prepare(ctx context.Context, s *scheduler) (allocated float64, e
 	if err != nil {
 		return 0, err
 	}
-	if heap >= 2*m.live[s] {
+	if last := m.last[s]; heap >= 2*last.live || time.Since(last.at) > collectionPeriod {
 		live, cpu, err := s.collect(ctx)
 		if err != nil {
 			return 0, err
 		}
-		m.live[s], m.collectedLive, m.collectedCPU = live, m.collectedLive+live, m.collectedCPU+cpu
+		m.last[s] = collection{time.Now(), live}
+		m.collectedLive, m.collectedCPU = m.collectedLive+live, m.collectedCPU+cpu
 	}
 	return s.memStat(ctx, "TotalAlloc")
 }

@@ -48,13 +48,14 @@ func (w workload) measure(ctx context.Context, c *cluster, col *column) error {
 	if _, err := play(warmUpRounds); err != nil {
 		return err
 	}
-	stopProfile := schedulers[1].profile(ctx, fmt.Sprint(w.name, "-", col.nodes))
+	name := fmt.Sprint(w.name, "-", col.nodes)
+	stopBaseline, stopTested := schedulers[0].profile(ctx, name), schedulers[1].profile(ctx, name)
 	played := *rounds
 	if col.onRealServer {
 		played = max(played/4, 1) // A pod's life costs that server several times what it costs a scheduler.
 	}
 	lives, err := play(played)
-	if err := errors.Join(err, stopProfile()); err != nil {
+	if err := errors.Join(err, stopBaseline(), stopTested()); err != nil {
 		return err
 	}
 

@@ -54,7 +54,7 @@ func (c *cluster) runScheduler(s setup) (_ *scheduler, err error) {
 		options.Env = append(options.Env, "GODEBUG=memprofilerate=0") // That makes memStat cheap.
 	}
 	if s.metered {
-		options.Env = append(options.Env, "GOGC=off")
+		options.Env = append(options.Env, meteredGC)
 	}
 	process, err := c.box.RunScheduler(options)
 	return &scheduler{process, s}, err
