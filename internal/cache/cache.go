@@ -110,12 +110,14 @@ func New(options Options) *Cache {
 	}
 	options.WithoutNRT = cmp.Or(options.WithoutNRT, WaitIfNew)
 	options.FingerprintMethod = cmp.Or(options.FingerprintMethod, Autodetect)
-	return &Cache{
+	c := &Cache{
 		options:  options,
 		unknown:  fit.NewView(fit.Node{AwaitsNRT: options.WithoutNRT != Allow}),
 		reserved: map[types.UID][]*node{},
 		timed:    sets.New[*node](),
 	}
+	c.rebuildDirectory()
+	return c
 }
 
 // Start publishes the first views. Objects that were fed before it count as a
@@ -128,7 +130,6 @@ func (c *Cache) Start() {
 		n.tracker().onNRT(n, receivedNRT{})
 		n.publish()
 	}
-	c.updateDirectory()
 }
 
 // View returns a node's current view, which is never nil. It takes no lock and
@@ -157,7 +158,6 @@ func (c *Cache) chargeFor(pod *v1.Pod) *fit.Signature {
 func (c *Cache) Expire() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.updateDirectory()
 	now := c.options.Clock.Now()
 	for n := range c.timed {
 		if !now.Before(n.deadline) {
@@ -192,7 +192,7 @@ func (c *Cache) find(name string) *node {
 func (c *Cache) findOrAdd(name string) *node {
 	n := c.find(name)
 	if n == nil {
-		n = &node{cache: c, name: name, view: c.directory.newSlot()}
+		n = &node{cache: c, name: name}
 		n.view.Store(c.unknown)
 		c.nodes.Store(name, n)
 	}

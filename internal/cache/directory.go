@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"hash/maphash"
 	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
@@ -8,55 +9,113 @@ import (
 	"github.com/numafit/numafit/internal/fit"
 )
 
-// Filter and Score look up a thousand views for each pod. In the heap of a full
-// cluster, each step of a look-up by name misses the CPU's caches, and together
-// they cost more than the verdicts. A directory needs neither the name nor the
-// node, and is small enough to stay in those caches.
+// Filter and Score ask about a thousand nodes for each pod. In the heap of a full
+// cluster, each step from a node's name to its view and on to a verdict misses the
+// CPU's caches, and together those steps cost more than working out the verdicts.
+// The directory gets there in one step, which a Go map cannot.
 
-// viewSlot holds a node's current view.
-type viewSlot = atomic.Pointer[fit.NodeView]
-
-// directory finds a node's slot by the address of its object.
+// directory is a hash table with linear probing, from the address of a Node object
+// to its row. It is read without a lock, and changed under the cache's.
 type directory struct {
-	// slots is replaced, never changed. It lacks the objects that came since then.
-	slots atomic.Pointer[map[*v1.Node]*viewSlot]
-	// The cache's lock guards the rest.
-	outdated bool
-	spare    []viewSlot
+	rows atomic.Pointer[[]row]
+	// taken counts the rows that are not empty, retired ones included.
+	taken int
 }
 
-// newSlot hands out slots that lie side by side in memory.
-func (d *directory) newSlot() (slot *viewSlot) {
-	if len(d.spare) == 0 {
-		d.spare = make([]viewSlot, 256)
-	}
-	slot, d.spare = &d.spare[0], d.spare[1:]
-	return slot
+type row struct {
+	// node is nil in an empty row. It is set last, and changes only to retired.
+	node atomic.Pointer[v1.Node]
+	// view is nil in a retired row.
+	view atomic.Pointer[fit.NodeView]
+	// passes has those of the view's verdicts that are no refusals. For an instant
+	// after a change it may have those of the last view, as if they had been asked for
+	// just before it. A refusal may not: its pod would wait for a change that is over.
+	passes fit.Memo
 }
 
-func (c *Cache) updateDirectory() {
-	if !c.directory.outdated {
-		return
+var (
+	// retired marks the row of an object that was replaced or deleted. A search goes on past it.
+	retired = new(v1.Node)
+	rowSeed = maphash.MakeSeed()
+)
+
+// Check returns a node's view, and that view's answer to a question. It is much
+// quicker than View(obj.Name).Check(q) if obj is the one that SetNode was given.
+func (c *Cache) Check(obj *v1.Node, q fit.Question) (*fit.NodeView, *fit.Verdict) {
+	r, found := probe(*c.directory.rows.Load(), obj)
+	view := r.view.Load()
+	if !found || view == nil || q.Supposes() {
+		view = c.View(obj.Name)
+		return view, view.Check(q)
 	}
-	slots := map[*v1.Node]*viewSlot{}
+	if verdict := r.passes.Recall(&q); verdict != nil {
+		return view, verdict
+	}
+	verdict := view.Check(q)
+	if !verdict.Refuses() {
+		if r.passes.Keep(verdict); r.view.Load() != view {
+			r.passes.Clear()
+		}
+	}
+	return view, verdict
+}
+
+// probe returns an object's row, or else the empty row where it belongs.
+func probe(rows []row, obj *v1.Node) (r *row, found bool) {
+	for i := maphash.Comparable(rowSeed, obj); ; i++ {
+		r = &rows[i%uint64(len(rows))]
+		if node := r.node.Load(); node == obj || node == nil {
+			return r, node == obj
+		}
+	}
+}
+
+// rebuildDirectory drops the retired rows, and leaves two of three rows empty.
+func (c *Cache) rebuildDirectory() {
+	var listed []*node
 	for n := range c.all() {
 		if n.object != nil {
-			slots[n.object] = n.view
+			listed = append(listed, n)
 		}
 	}
-	c.directory.slots.Store(&slots)
-	c.directory.outdated = false
+	rows := make([]row, 3*len(listed)+8)
+	for _, n := range listed {
+		n.takeRow(rows)
+	}
+	c.directory.rows.Store(&rows)
+	c.directory.taken = len(listed)
 }
 
-// ViewOf is View(obj.Name), and quicker if obj is the one that SetNode was given.
-func (c *Cache) ViewOf(obj *v1.Node) *fit.NodeView {
-	if slots := c.directory.slots.Load(); slots != nil {
-		// The slot of a node that was removed is not that of a later node with its name.
-		if slot := (*slots)[obj]; slot != nil {
-			if view := slot.Load(); view != c.unknown {
-				return view
-			}
-		}
+func (n *node) takeRow(rows []row) {
+	n.row, _ = probe(rows, n.object)
+	n.row.view.Store(n.view.Load())
+	n.row.node.Store(n.object)
+}
+
+// setObject replaces the node's object, with nil if the Node is gone.
+func (n *node) setObject(obj *v1.Node) {
+	if n.row != nil {
+		n.row.node.Store(retired)
+		n.row.view.Store(nil)
 	}
-	return c.View(obj.Name)
+	if n.object, n.row = obj, nil; obj == nil {
+		return
+	}
+	d := &n.cache.directory
+	if rows := *d.rows.Load(); 2*d.taken < len(rows) {
+		d.taken++
+		n.takeRow(rows)
+	} else {
+		n.cache.rebuildDirectory()
+	}
+}
+
+// setView replaces the node's view, and returns the last one.
+func (n *node) setView(view *fit.NodeView) (before *fit.NodeView) {
+	before = n.view.Swap(view)
+	if n.row != nil {
+		n.row.view.Store(view)
+		n.row.passes.Clear()
+	}
+	return before
 }

@@ -15,5 +15,5 @@
 //	tracker.go                   the ways of knowing which pods an NRT reports
 //	forget.go                    when an ended pod stops mattering
 //	view.go                      from all that to a view
-//	directory.go                 from a node's object to its view, quickly
+//	directory.go                 from a node's object to its verdict, quickly
 package cache

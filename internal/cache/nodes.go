@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -14,12 +15,13 @@ import (
 type node struct {
 	cache *Cache
 	name  string
-	view  *viewSlot
+	view  atomic.Pointer[fit.NodeView]
 	// deadline is when the view has to be made again, if ever.
 	deadline time.Time
 
-	// object is nil unless the Node exists.
+	// object, and its row in the directory, are nil unless the Node exists.
 	object *v1.Node
+	row    *row
 	nrt    receivedNRT
 	// unexplained is the use, in another publisher's counts, that no pod accounts
 	// for. It goes by resource name.
@@ -44,7 +46,7 @@ func (c *Cache) SetNode(obj *v1.Node) {
 	defer c.mu.Unlock()
 	n := c.findOrAdd(obj.Name)
 	old := n.object
-	n.object, c.directory.outdated = obj, true
+	n.setObject(obj)
 	// A kubelet that is upgraded in place has other rules at once, with no new NRT.
 	if snapshot := c.decoder.ForNode(n.nrt.Snapshot, obj); snapshot != n.nrt.Snapshot {
 		n.nrt.Snapshot = snapshot
@@ -58,7 +60,8 @@ func (c *Cache) SetNode(obj *v1.Node) {
 // DeleteNode records that a node is gone.
 func (c *Cache) DeleteNode(name string) {
 	c.update(name, func(n *node) {
-		n.object, n.backOffs, c.directory.outdated = nil, nil, true
+		n.setObject(nil)
+		n.backOffs = nil
 		if !n.nrt.deleted.IsZero() {
 			n.forgetNRT()
 		}

@@ -36,9 +36,9 @@ func (c *Cache) confirm(nodeName string, uids []types.UID, finding event) {
 	}
 	c.update(nodeName, func(n *node) {
 		for _, uid := range uids {
-			if n.pod(uid) == nil && n.nrt.Snapshot.Pod(uid) != nil {
+			if entry := n.nrt.Snapshot.Pod(uid); entry != nil && n.pod(uid) == nil {
 				p := n.add(&v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: uid}}, nil, bound)
-				n.apply(p, nrtLists)
+				byUID{}.setEntry(n, p, entry)
 				n.apply(p, finding)
 			}
 		}

@@ -23,7 +23,7 @@ func (n *node) publish() {
 	n.forgetEnded()
 	if n.empty() {
 		c.nodes.Delete(n.name)
-		n.view.Store(c.unknown)
+		n.setView(c.unknown)
 		return
 	}
 
@@ -40,7 +40,7 @@ func (n *node) publish() {
 	if !n.deadline.IsZero() {
 		c.timed.Insert(n)
 	}
-	before := n.view.Swap(view)
+	before := n.setView(view)
 	if c.options.Changed != nil {
 		c.options.Changed(Change{Node: n.name, Before: before, After: view})
 	}

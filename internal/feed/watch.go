@@ -22,9 +22,9 @@ func (f *Feed) watch(ctx context.Context) error {
 		follow(f, core.Nodes().Informer(),
 			func(_, node *v1.Node) { f.Cache.SetNode(node) },
 			func(node *v1.Node) { f.Cache.DeleteNode(node.Name) }),
-		follow(f, core.Pods().Informer(), f.podChanged, f.podDeleted),
+		f.followPods(f.podChanged, f.podDeleted),
 		// With a handler of its own, the fleet never holds up the cache.
-		follow(f, core.Pods().Informer(), f.Fleet.PodChanged, f.Fleet.PodDeleted),
+		f.followPods(f.Fleet.PodChanged, f.Fleet.PodDeleted),
 	)
 }
 
@@ -46,12 +46,23 @@ func follow[T toolscache.Object](f *Feed, informer toolscache.SharedIndexInforme
 	return err
 }
 
-func (f *Feed) podChanged(old, pod *v1.Pod) {
-	if old != nil && old.UID != pod.UID {
-		// After a gap in the watch, a pod that was replaced under its name looks like an update.
-		f.podDeleted(old)
-		old = nil
+func (f *Feed) followPods(changed func(old, pod *v1.Pod), deleted func(*v1.Pod)) error {
+	return follow(f, f.Informers.Core().V1().Pods().Informer(), splitReplacements(changed, deleted), deleted)
+}
+
+// splitReplacements wraps a handler of changes. After a gap in the watch, a pod that
+// was replaced under its name looks like an update. The handlers see a deletion and a new pod.
+func splitReplacements(changed func(old, pod *v1.Pod), deleted func(*v1.Pod)) func(old, pod *v1.Pod) {
+	return func(old, pod *v1.Pod) {
+		if old != nil && old.UID != pod.UID {
+			deleted(old)
+			old = nil
+		}
+		changed(old, pod)
 	}
+}
+
+func (f *Feed) podChanged(old, pod *v1.Pod) {
 	listed := f.relists.isListed(pod.ResourceVersion)
 	f.Judge.PodChanged(old, pod, listed)
 	if listed {

@@ -29,6 +29,9 @@ type Question struct {
 	Budget *orders.Budget
 }
 
+// Supposes tells whether the question supposes any pod gone or added.
+func (q *Question) Supposes() bool { return len(q.Evicted)+len(q.Nominated) > 0 }
+
 // plain returns the question with nothing supposed, and with no leave to be quick.
 func (q Question) plain() Question {
 	return Question{Signature: q.Signature, Scorer: q.Scorer, Budget: q.Budget}
@@ -41,11 +44,10 @@ func (q Question) plain() Question {
 // A question that supposes nothing is answered from memory the second time, and
 // on a node with no pending events it does not allocate the first time either.
 func (v *NodeView) Check(q Question) *Verdict {
-	if len(q.Evicted)+len(q.Nominated) > 0 {
+	if q.Supposes() {
 		return v.checkSupposing(q)
 	}
-	memo := &v.memos[q.Signature.id%memoSize]
-	if verdict := memo.Load(); verdict != nil && verdict.answers(&q) {
+	if verdict := v.memo.Recall(&q); verdict != nil {
 		return verdict
 	}
 	verdict := v.precheck(q.Signature)
@@ -54,17 +56,9 @@ func (v *NodeView) Check(q Question) *Verdict {
 	}
 	// Running out of budget depends on the attempt's other nodes, not on this one.
 	if verdict.Cause != OverBudget {
-		memo.Store(verdict)
+		v.memo.Keep(verdict)
 	}
 	return verdict
-}
-
-// answers tells whether a remembered verdict will do for a question.
-func (v *Verdict) answers(q *Question) bool {
-	if v.signature != q.Signature || v.Cause == Unproven && !q.Quick {
-		return false
-	}
-	return q.Scorer == nil || v.scorer == q.Scorer || v.Zones == 0
 }
 
 // precheck returns the verdict if it does not depend on what is free, or else nil.

@@ -11,6 +11,7 @@
 //	view.go        a node at one moment, and the pods on it
 //	signature.go   the part of a pod that decides its verdicts
 //	check.go       the decision, cheapest step first
+//	memo.go        verdicts that need not be worked out again
 //	suppose.go     the decision with evicted and nominated pods
 //	group.go       the decision for several members of a pod group on one node
 //	forecast.go    where the node's assumed pods will land

@@ -24,7 +24,7 @@ func (l *Landing) Home(users numa.ContainerSet) (zones numa.Mask, pinned bool) {
 // Landing tells where a pod lands, with what the question supposes. It returns
 // false if the kubelet would reject the pod, or if that is too much work to tell.
 func (v *NodeView) Landing(q Question) (Landing, bool) {
-	if !v.pinsFor(q.Signature) || len(q.Evicted)+len(q.Nominated) == 0 {
+	if !v.pinsFor(q.Signature) || !q.Supposes() {
 		return v.land(q)
 	}
 	h, ok := v.supposing(q)

@@ -70,9 +70,6 @@ type Pod struct {
 // Assumed tells whether the pod is alive and charged on top of the NRT.
 func (p *Pod) Assumed() bool { return p.Admission != nil && !p.Ended }
 
-// memoSize is for how many signatures a view remembers its verdict.
-const memoSize = 32
-
 // NodeView is a node at one moment. It never changes, and is safe for concurrent use.
 type NodeView struct {
 	Node
@@ -85,7 +82,7 @@ type NodeView struct {
 	running []*numa.Holding
 
 	// The rest is worked out when first needed, and follows from the above.
-	memos    [memoSize]atomic.Pointer[Verdict]
+	memo     Memo
 	likely   atomic.Pointer[likelyState]
 	forecast atomic.Pointer[orders.Forecast]
 }

@@ -65,8 +65,14 @@ type host struct {
 	totals *placement.Node
 }
 
+// index finds a pod, or returns -1. Most events are about the newest pods, so it starts with those.
 func (h *host) index(pod *v1.Pod) int {
-	return slices.IndexFunc(h.pods, func(other *v1.Pod) bool { return other.UID == pod.UID })
+	for i, other := range slices.Backward(h.pods) {
+		if other.UID == pod.UID {
+			return i
+		}
+	}
+	return -1
 }
 
 // New returns a fleet that knows no pods yet.
@@ -76,11 +82,6 @@ func New(options Options) *Fleet {
 
 // PodChanged takes a pod from the watch. old is nil for a pod that is new to it.
 func (f *Fleet) PodChanged(old, pod *v1.Pod) {
-	if old != nil && old.UID != pod.UID {
-		// After a gap in the watch, a pod that was replaced under its name looks like an update.
-		f.PodDeleted(old)
-		old = nil
-	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if pod.Spec.NodeName == "" {
@@ -92,7 +93,10 @@ func (f *Fleet) PodChanged(old, pod *v1.Pod) {
 		h = &host{}
 		f.hosts[pod.Spec.NodeName] = h
 	}
-	i := h.index(pod)
+	i := -1
+	if old != nil && old.Spec.NodeName != "" {
+		i = h.index(pod)
+	}
 	if i < 0 {
 		h.pods, h.requests, h.totals = append(h.pods, pod), append(h.requests, nil), nil
 		f.noteBound(pod)

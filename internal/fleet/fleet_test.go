@@ -151,8 +151,7 @@ func TestAPodWaitsFromItsCreationOrItsLastGate(t *testing.T) {
 	old := created(pods.Pinned("old", 1))
 	want(2, 61*time.Minute)
 
-	// After a gap in the watch, another pod of that name is bound.
-	w.PodChanged(old, pods.Pinned("old", 1, pods.OnNode("n")))
+	w.PodDeleted(old)
 	w.PodChanged(released, fixture.Bound(released))
 	want(0, 0)
 }

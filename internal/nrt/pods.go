@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/cpuset"
 
 	"github.com/numafit/numafit/internal/numa"
 	"github.com/numafit/numafit/internal/podinfo"
@@ -75,10 +74,17 @@ type podParser struct {
 	zones            zones
 	machine          *numa.Machine
 	devicesLost      bool // no device comes back when its pod ends
-	ids              []int
 	heldCPUs         int
-	holds, temporary numa.Allocation
+	holds, temporary held
 }
+
+// held is one part of a record. It has its CPUs as a list, and not in the Allocation.
+type held struct {
+	numa.Allocation
+	cpus []int
+}
+
+func (h *held) reset() { h.cpus, h.Memory, h.Devices = h.cpus[:0], h.Memory[:0], h.Devices[:0] }
 
 func (zs zones) parsePods(value string, m *numa.Machine, devicesLost bool) ([]Pod, error) {
 	n := strings.Count(value, "\n") + 1
@@ -114,8 +120,8 @@ func (p *podParser) parse(escapedUID, rest string) (Pod, error) {
 	}
 	pod := Pod{UID: types.UID(strings.Clone(uid))}
 
-	p.holds = numa.Allocation{Memory: p.holds.Memory[:0], Devices: p.holds.Devices[:0]}
-	p.temporary = numa.Allocation{}
+	p.holds.reset()
+	p.temporary.reset()
 	into := &p.holds
 	for key, value := range fields(rest) {
 		switch key {
@@ -126,28 +132,27 @@ func (p *podParser) parse(escapedUID, rest string) (Pod, error) {
 		case fieldCPUs:
 			err = p.addCPUs(into, value)
 		default:
-			err = p.addResource(into, key, value)
+			err = p.addResource(&into.Allocation, key, value)
 		}
 		if err != nil {
 			return pod, err
 		}
 	}
 
-	if pod.Holding, err = p.machine.NewHolding(p.holds); err != nil || into == &p.holds {
+	if pod.Holding, err = p.machine.NewHoldingWithCPUs(p.holds.Allocation, p.holds.cpus); err != nil || into == &p.holds {
 		return pod, err
 	}
-	pod.Temporary, err = p.machine.NewHolding(p.temporary)
+	pod.Temporary, err = p.machine.NewHoldingWithCPUs(p.temporary.Allocation, p.temporary.cpus)
 	return pod, err
 }
 
-func (p *podParser) addCPUs(a *numa.Allocation, list string) (err error) {
-	if p.ids, err = appendIDs(p.ids[:0], list); err != nil {
+func (p *podParser) addCPUs(h *held, list string) (err error) {
+	if h.cpus, err = appendIDs(h.cpus[:0], list); err != nil {
 		return err
 	}
-	if p.heldCPUs += len(p.ids); p.heldCPUs > maxHeldCPUs {
+	if p.heldCPUs += len(h.cpus); p.heldCPUs > maxHeldCPUs {
 		return fmt.Errorf("the pods hold more than %d CPUs", maxHeldCPUs)
 	}
-	a.CPUs = cpuset.New(p.ids...)
 	return nil
 }
 

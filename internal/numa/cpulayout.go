@@ -194,9 +194,9 @@ func (l *cpuLayout) setCount(s cpuSet, zone, n int) {
 func (l *cpuLayout) newSet() cpuSet { return make(cpuSet, (len(l.ids)+63)/64) }
 
 // compile converts CPU IDs to a set of allocatable CPUs.
-func (l *cpuLayout) compile(ids cpuset.CPUSet) (cpuSet, error) {
+func (l *cpuLayout) compile(ids []int) (cpuSet, error) {
 	s := l.newSet()
-	for _, id := range ids.List() {
+	for _, id := range ids {
 		position, ok := l.positions[id]
 		if !ok {
 			return nil, fmt.Errorf("the machine has no CPU %d", id)

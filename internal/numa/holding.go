@@ -77,10 +77,14 @@ func (h *Holding) AppendKey(key []byte) []byte {
 }
 
 // NewHolding validates and compiles an allocation. It ignores what belongs to a manager that is off.
-func (m *Machine) NewHolding(a Allocation) (Holding, error) {
+func (m *Machine) NewHolding(a Allocation) (Holding, error) { return m.NewHoldingWithCPUs(a, a.CPUs.List()) }
+
+// NewHoldingWithCPUs is NewHolding with these IDs in place of a.CPUs. A CPUSet is a
+// map, and building one for each pod would take a third of the time to decode an NRT.
+func (m *Machine) NewHoldingWithCPUs(a Allocation, ids []int) (Holding, error) {
 	var h Holding
-	if m.cpus != nil && !a.CPUs.IsEmpty() {
-		cpus, err := m.cpus.compile(a.CPUs)
+	if m.cpus != nil && len(ids) > 0 {
+		cpus, err := m.cpus.compile(ids)
 		if err != nil {
 			return Holding{}, err
 		}

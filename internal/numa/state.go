@@ -117,7 +117,7 @@ func (m *Machine) setFreeCPUs(s *State, free *Free) (err error) {
 		return nil
 	}
 	if !m.CountsOnly() {
-		s.cpus, err = m.cpus.compile(free.CPUs)
+		s.cpus, err = m.cpus.compile(free.CPUs.List())
 		return err
 	}
 	for z, zone := range m.spec.Zones {

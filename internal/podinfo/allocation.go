@@ -18,7 +18,7 @@ func HasAllocation(pod *v1.Pod) bool {
 // allocated. They differ from the spec's after a resize that the kubelet could not
 // make, as it cannot with pinned resources. The result shares memory with pod.
 func AsAdmitted(pod *v1.Pod) *v1.Pod {
-	if !HasAllocation(pod) {
+	if !HasAllocation(pod) || asRequested(pod.Spec.InitContainers, pod.Status.InitContainerStatuses) && asRequested(pod.Spec.Containers, pod.Status.ContainerStatuses) {
 		return pod
 	}
 	admitted := *pod
@@ -28,6 +28,25 @@ func AsAdmitted(pod *v1.Pod) *v1.Pod {
 	admitted.Spec.InitContainers = withAllocation(pod.Spec.InitContainers, pod.Status.InitContainerStatuses)
 	admitted.Spec.Containers = withAllocation(pod.Spec.Containers, pod.Status.ContainerStatuses)
 	return &admitted
+}
+
+// asRequested is true only if the statuses have allocated nothing but what the spec
+// requests, as for nearly every pod. It may miss equal amounts that are spelt differently.
+func asRequested(containers []v1.Container, statuses []v1.ContainerStatus) bool {
+	for i := range statuses {
+		var requests v1.ResourceList
+		for j := range containers {
+			if containers[j].Name == statuses[i].Name {
+				requests = containers[j].Resources.Requests
+			}
+		}
+		for name, allocated := range statuses[i].AllocatedResources {
+			if requests[name] != allocated {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 func withAllocation(containers []v1.Container, statuses []v1.ContainerStatus) []v1.Container {

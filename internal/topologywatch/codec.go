@@ -35,15 +35,14 @@ func newSerializer(scheme *runtime.Scheme) runtime.NegotiatedSerializer {
 type objectCodec struct{ runtime.Serializer }
 
 func (c objectCodec) Decode(data []byte, defaults *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
-	var meta metav1.TypeMeta
-	if into == nil && json.Unmarshal(data, &meta, lenient) == nil {
-		switch kind := meta.GroupVersionKind(); meta.Kind {
+	// Nearly all are NRTs, so the kind is read along with the rest.
+	if obj := new(Object); into == nil && obj.UnmarshalJSON(data) == nil {
+		switch kind := obj.GroupVersionKind(); obj.Kind {
 		case objectKind:
-			obj := &Object{}
-			return obj, &kind, obj.UnmarshalJSON(data)
+			return obj, &kind, nil
 		case listKind:
-			obj := &list{}
-			return obj, &kind, json.Unmarshal(data, obj, lenient)
+			all := &list{}
+			return all, &kind, json.Unmarshal(data, all, lenient)
 		}
 	}
 	return c.Serializer.Decode(data, defaults, into)

@@ -60,8 +60,10 @@ func (p *plugin) Filter(ctx context.Context, state fwk.CycleState, pod *v1.Pod, 
 		return p.filterInTrial(ctx, c, nodeInfo)
 	}
 
-	view := p.cache.ViewOf(nodeInfo.Node())
-	verdict := c.check(ctx, nodeInfo.Node(), view, c.question)
+	view, verdict := p.cache.Check(nodeInfo.Node(), c.question)
+	if c.claims.isStrict() {
+		verdict = c.check(ctx, nodeInfo.Node(), view, c.question)
+	}
 	c.logVerdict(nodeName, &c.question, verdict)
 	switch {
 	case !verdict.Refuses():

@@ -26,21 +26,21 @@ func (p *plugin) Score(ctx context.Context, state fwk.CycleState, pod *v1.Pod, n
 	if err != nil || c.question.Scorer == nil {
 		return 0, fwk.AsStatus(err)
 	}
-	view, prefers := p.cache.ViewOf(nodeInfo.Node()), c.claims != nil && !c.claims.strict
+	prefers := c.claims != nil && !c.claims.strict
 	if c.trial != nil {
 		verdict, _ := p.checkInTrial(c, c.question, nodeInfo)
 		if prefers {
-			return c.scoreAlignment(verdict.Score, new(p.alignInTrial(ctx, c, nodeInfo)), view), nil
+			return c.scoreAlignment(verdict.Score, new(p.alignInTrial(ctx, c, nodeInfo)), p.cache.View(nodeInfo.Node().Name)), nil
 		}
 		return verdict.Score, nil
 	}
 	q := c.question
 	q.Quick = true
-	points := view.Check(q).Score
+	view, verdict := p.cache.Check(nodeInfo.Node(), q)
 	if prefers {
-		return c.scoreAlignment(points, c.preferOn(ctx, nodeInfo.Node(), view), view), nil
+		return c.scoreAlignment(verdict.Score, c.preferOn(ctx, nodeInfo.Node(), view), view), nil
 	}
-	return points, nil
+	return verdict.Score, nil
 }
 
 // ScoreExtensions returns nil, since the scores need no normalising.

@@ -129,7 +129,7 @@ func (c *cycleState) logVerdict(nodeName string, q *fit.Question, verdict *fit.V
 		return
 	}
 	logger := c.verdictLog.WithValues("pod", klog.KObj(c.pod), "node", nodeName)
-	if len(q.Evicted)+len(q.Nominated) > 0 {
+	if q.Supposes() {
 		logger = logger.WithValues("evicted", q.Evicted, "nominated", len(q.Nominated))
 	}
 	switch {
