@@ -88,6 +88,10 @@ func parseFlags(args []string, h host, usage io.Writer) (*flags, error) {
 	set.IntVar(&f.ports.http, "port", 8080, "port of /healthz, /readyz and /metrics; 0 takes a free one")
 	set.IntVar(&f.ports.metrics, "metrics", 0, "the name of -port up to NFD v0.17; 0 for none")
 	set.IntVar(&f.ports.grpcHealth, "grpc-health", 0, "port of the gRPC health service that NFD v0.16 and v0.17 probe; 0 for none")
+	// With tls.enable, NFD's older charts pass these for a connection to nfd-master that no updater makes any more.
+	for _, name := range []string{"ca-file", "cert-file", "key-file"} {
+		set.String(name, "", "accepted for NFD's older charts, and ignored; the kubelet's CA is -kubelet-ca-file")
+	}
 	set.BoolVar(&f.oneshot, "oneshot", false, "publish once and exit")
 	set.BoolVar(&f.noPublish, "no-publish", false, "print the object as YAML and write nothing; needs no cluster")
 	set.BoolVar(&f.publishFeatures, "publish-features", false, "also publish a NodeFeature with the node's lasting NUMA facts")

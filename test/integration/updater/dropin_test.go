@@ -141,7 +141,8 @@ func TestItAnswersTheProbesOfNFDsOlderCharts(t *testing.T) {
 	for i, arg := range command.Args {
 		command.Args[i] = strings.Replace(arg, "-port=", "-metrics=", 1)
 	}
-	command.Args = append(command.Args, "-sleep-interval=3s", "-watch-namespace=*", "-kubelet-state-dir=", fmt.Sprint("-grpc-health=", healthPort))
+	command.Args = append(command.Args, "-sleep-interval=3s", "-watch-namespace=*", "-kubelet-state-dir=", "-pods-fingerprint",
+		"-ca-file=/certs/ca.crt", "-key-file=/certs/tls.key", "-cert-file=/certs/tls.crt", fmt.Sprint("-grpc-health=", healthPort))
 	p := f.Run(command)
 	f.waitFree("cpu", 8, 8)
 	f.waitScans(p, 0)
