@@ -91,7 +91,22 @@ func run(ctx context.Context) error {
 }
 
 // fillColumn builds one cluster, and runs the parts on it.
-func fillColumn(ctx context.Context, col *column, chosen []part) (err error) {
+func fillColumn(ctx context.Context, col *column, chosen []part) error {
+	return withCluster(ctx, col, func(ctx context.Context, c *cluster) error {
+		for _, p := range chosen {
+			if p.standInOnly && col.onRealServer {
+				continue
+			}
+			if err := p.measure(ctx, c, col); err != nil {
+				return fmt.Errorf("%s: %w", p.name, err)
+			}
+		}
+		return nil
+	})
+}
+
+// withCluster builds a full cluster of the column's kind, which lasts until use returns.
+func withCluster(ctx context.Context, col *column, use func(context.Context, *cluster) error) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	box, err := sandbox.Start(ctx, sandbox.Options{Bin: *bin, WithoutControlPlane: !col.onRealServer})
@@ -109,18 +124,10 @@ func fillColumn(ctx context.Context, col *column, chosen []part) (err error) {
 	if err != nil {
 		return err
 	}
-	log.Printf("%s: filling the cluster", col.title())
+	log.Printf("%s: filling a cluster", col.title())
 	c, err := newCluster(ctx, box, server, col.nodes)
 	if err != nil {
 		return err
 	}
-	for _, p := range chosen {
-		if p.standInOnly && col.onRealServer {
-			continue
-		}
-		if err := p.measure(ctx, c, col); err != nil {
-			return fmt.Errorf("%s: %w", p.name, err)
-		}
-	}
-	return nil
+	return use(ctx, c)
 }

@@ -20,7 +20,7 @@ const pluginName = "NodeResourceTopologyMatch"
 
 // setup is how a scheduler differs from the shipped one, apart from having no client rate limit.
 type setup struct {
-	// name is its profile's. Two schedulers follow one cluster, and each places its own pods.
+	// name is its profile's. Where two schedulers follow one cluster, each places its own pods.
 	name          string
 	withoutPlugin bool
 	// bin is the folder of another build, if it is not this one.
@@ -76,18 +76,21 @@ func (s setup) edit(config map[string]any) {
 // pair is a baseline and a scheduler under test.
 type pair [2]*scheduler
 
-// startPair returns once both schedulers have read the cluster. After an error they end with the sandbox.
-func (c *cluster) startPair(ctx context.Context, setups [2]setup, metered bool) (p pair, err error) {
-	for i, s := range setups {
-		s.metered = metered
-		if p[i], err = c.runScheduler(s); err != nil {
-			return p, err
-		}
-		if err := errors.Join(p[i].WaitReady(ctx), p[i].settle(ctx)); err != nil {
-			return p, err
-		}
+// startScheduler returns once the scheduler has read the cluster. After an error it ends with the sandbox.
+func (c *cluster) startScheduler(ctx context.Context, s setup, metered bool) (*scheduler, error) {
+	s.metered = metered
+	started, err := c.runScheduler(s)
+	if err != nil {
+		return nil, err
 	}
-	return p, nil
+	return started, errors.Join(started.WaitReady(ctx), started.settle(ctx))
+}
+
+func (c *cluster) startPair(ctx context.Context, setups [2]setup, metered bool) (p pair, err error) {
+	for i := 0; i < len(p) && err == nil; i++ {
+		p[i], err = c.startScheduler(ctx, setups[i], metered)
+	}
+	return p, err
 }
 
 func (p pair) kill() {

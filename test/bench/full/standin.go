@@ -100,7 +100,7 @@ func (s *standIn) routes() http.Handler {
 	}))
 	mux.Handle("GET /apis/events.k8s.io/v1", handler(func(*http.Request) (any, error) { return metav1.APIResourceList{}, nil }))
 	mux.Handle("/apis/events.k8s.io/v1/namespaces/", handler(func(*http.Request) (any, error) { return struct{}{}, nil }))
-	// The plugin looks for the last status of the pods that the baseline placed in vain.
+	// The plugin looks for the last status of the pods that another scheduler placed in vain.
 	mux.Handle("GET /api/v1/namespaces/default/pods", handler(func(*http.Request) (any, error) { return v1.PodList{}, nil }))
 	mux.Handle("POST /api/v1/namespaces/default/pods/{name}/binding", handler(s.bind))
 	mux.Handle("PATCH /api/v1/namespaces/default/pods/{name}/status", handler(s.patchStatus))
