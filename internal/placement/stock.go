@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/component-helpers/scheduling/corev1"
+
+	"github.com/numafit/numafit/internal/podinfo"
 )
 
 // This file words the stock filters' refusals, and counts a node's totals. Unlike
@@ -59,7 +61,7 @@ func amountsOf(list v1.ResourceList) Amounts {
 
 // RequestsOf returns what a pod takes from a node's totals.
 func RequestsOf(pod *v1.Pod) Amounts {
-	requests := amountsOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true}))
+	requests := amountsOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: podinfo.MayBeResized(pod)}))
 	maps.DeleteFunc(requests, func(_ v1.ResourceName, amount int64) bool { return amount <= 0 })
 	requests[v1.ResourcePods] = 1
 	return requests

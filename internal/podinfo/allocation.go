@@ -18,7 +18,7 @@ func HasAllocation(pod *v1.Pod) bool {
 // allocated. They differ from the spec's after a resize that the kubelet could not
 // make, as it cannot with pinned resources. The result shares memory with pod.
 func AsAdmitted(pod *v1.Pod) *v1.Pod {
-	if !HasAllocation(pod) || asRequested(pod.Spec.InitContainers, pod.Status.InitContainerStatuses) && asRequested(pod.Spec.Containers, pod.Status.ContainerStatuses) {
+	if !HasAllocation(pod) || !MayBeResized(pod) {
 		return pod
 	}
 	admitted := *pod
@@ -28,25 +28,6 @@ func AsAdmitted(pod *v1.Pod) *v1.Pod {
 	admitted.Spec.InitContainers = withAllocation(pod.Spec.InitContainers, pod.Status.InitContainerStatuses)
 	admitted.Spec.Containers = withAllocation(pod.Spec.Containers, pod.Status.ContainerStatuses)
 	return &admitted
-}
-
-// asRequested is true only if the statuses have allocated nothing but what the spec
-// requests, as for nearly every pod. It may miss equal amounts that are spelt differently.
-func asRequested(containers []v1.Container, statuses []v1.ContainerStatus) bool {
-	for i := range statuses {
-		var requests v1.ResourceList
-		for j := range containers {
-			if containers[j].Name == statuses[i].Name {
-				requests = containers[j].Resources.Requests
-			}
-		}
-		for name, allocated := range statuses[i].AllocatedResources {
-			if requests[name] != allocated {
-				return false
-			}
-		}
-	}
-	return true
 }
 
 func withAllocation(containers []v1.Container, statuses []v1.ContainerStatus) []v1.Container {
@@ -62,4 +43,37 @@ func withAllocation(containers []v1.Container, statuses []v1.ContainerStatus) []
 		containers[i].Resources.Requests = requests
 	}
 	return containers
+}
+
+// MayBeResized is false only if the pod's status shows no other requests than its
+// spec, which holds for nearly every pod. Callers then need not read the status.
+func MayBeResized(pod *v1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodResizePending }) ||
+		differ(pod.Spec.InitContainers, pod.Status.InitContainerStatuses) || differ(pod.Spec.Containers, pod.Status.ContainerStatuses)
+}
+
+func differ(containers []v1.Container, statuses []v1.ContainerStatus) bool {
+	for i := range statuses {
+		var requests v1.ResourceList
+		status := &statuses[i]
+		for j := range containers {
+			if containers[j].Name == status.Name {
+				requests = containers[j].Resources.Requests
+			}
+		}
+		if !isPartOf(status.AllocatedResources, requests) || status.Resources != nil && !isPartOf(status.Resources.Requests, requests) {
+			return true
+		}
+	}
+	return false
+}
+
+// isPartOf may miss equal amounts that are spelt differently. Comparing their values can be very slow.
+func isPartOf(part, whole v1.ResourceList) bool {
+	for name, amount := range part {
+		if whole[name] != amount {
+			return false
+		}
+	}
+	return true
 }
