@@ -103,8 +103,8 @@ func (v *NodeView) decide(q *Question) Finding {
 		}
 	}
 	sure := placed.Score
-	if q.Scorer != nil && state != nil && !v.survivesAnyExit(q, state) {
-		placed.Score = score.InDoubt(sure)
+	if q.Scorer != nil && state != nil {
+		placed.Score = v.allowForExits(q, state, sure)
 	}
 
 	// 2. With room to spare, no other order can go wrong either.
@@ -115,7 +115,7 @@ func (v *NodeView) decide(q *Question) Finding {
 	// 3. A caller that has many nodes to choose from may put off a long search.
 	// The lower score makes it choose this node only if it has no better one.
 	if q.Quick && !h.Short() {
-		placed.Cause, placed.Score = Unproven, score.InDoubt(sure)
+		placed.Cause, placed.Score = Unproven, min(placed.Score, score.InDoubt(sure))
 		return placed
 	}
 
@@ -129,12 +129,15 @@ func (v *NodeView) decide(q *Question) Finding {
 // freeOnly keeps work that only affects a score from using up the attempt's budget.
 var freeOnly = orders.FreeOnly()
 
-// survivesAnyExit tells whether the pod is still admitted if any one running pod
-// exits just before it, which nothing would announce. It is no reason to refuse a
-// node, since the pod may have no better one, but it lowers the score. So does a
-// node where that is too much work to tell.
-func (v *NodeView) survivesAnyExit(q *Question, state *numa.State) bool {
-	return orders.SurvivesAnyExit(v.Snapshot.Machine, state, q.Signature.Pod, v.running, freeOnly).Outcome == orders.Fits
+// allowForExits lowers a score if the pod would be rejected should some running pod
+// exit just before it, which nothing would announce, or if that is too much work to
+// tell. It is no reason to refuse a node, since the pod may have no better one.
+func (v *NodeView) allowForExits(q *Question, state *numa.State, points int64) int64 {
+	result, harmful := orders.SurvivesAnyExit(v.Snapshot.Machine, state, q.Signature.Pod, v.running, freeOnly)
+	if result.Outcome == orders.Fits {
+		return points
+	}
+	return score.AtRisk(points, harmful)
 }
 
 var admissions = sync.Pool{New: func() any { return new(numa.Verdict) }}

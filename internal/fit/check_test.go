@@ -92,6 +92,9 @@ func TestANodeWhereAnExitWouldGetThePodRejectedScoresLower(t *testing.T) {
 	if risky >= safe || risky >= 35 {
 		t.Errorf("the safe node scores %d, and the risky one %d", safe, risky)
 	}
+	if riskier, _ := scoreAfter(2, 3, 3); riskier >= risky {
+		t.Errorf("with one harmful exit the node scores %d, and with three %d", risky, riskier)
+	}
 }
 
 func TestAPredictionIsComparedWithTheNextNRT(t *testing.T) {

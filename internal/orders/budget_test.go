@@ -98,8 +98,8 @@ func TestEveryCallTellsThatTheBudgetRanOut(t *testing.T) {
 	if h.Machine.Admit(h.State, huge.Demand, &v); !v.Admitted() {
 		t.Errorf("a later plain admission into the same verdict gives %v", v.Refusal.Rule)
 	}
-	if got := orders.SurvivesAnyExit(h.Machine, h.State, huge, running, budget).Outcome; got != orders.OverBudget {
-		t.Errorf("SurvivesAnyExit gives outcome %d", got)
+	if got, _ := orders.SurvivesAnyExit(h.Machine, h.State, huge, running, budget); got.Outcome != orders.OverBudget {
+		t.Errorf("SurvivesAnyExit gives outcome %d", got.Outcome)
 	}
 	h.Admissions = append(h.Admissions, assume(huge))
 	if state, over := h.Likely(budget); state != nil || !over {

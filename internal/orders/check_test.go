@@ -331,8 +331,8 @@ func TestSurvivesAnyExit(t *testing.T) {
 		{"no exit makes room for the init container alone", initAndApp(1, 2), orders.Fits},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			if got := orders.SurvivesAnyExit(h.Machine, h.State, tc.pod, holdings(h), budget).Outcome; got != tc.want {
-				t.Errorf("got outcome %d, want %d", got, tc.want)
+			if got, _ := orders.SurvivesAnyExit(h.Machine, h.State, tc.pod, holdings(h), budget); got.Outcome != tc.want {
+				t.Errorf("got outcome %d, want %d", got.Outcome, tc.want)
 			}
 		})
 	}

@@ -17,22 +17,26 @@ const exitSteps = 32
 //
 // state is the node's likely state, in which the pod must fit, and running has
 // what each of the node's pods holds there. The result is Fits, or the refusal
-// that some exit would cause, or Undecided or OverBudget. It does not allocate,
-// and for a pod that more room cannot hurt it does not look at running.
-func SurvivesAnyExit(m *numa.Machine, state *numa.State, pod Pod, running []*numa.Holding, budget *Budget) Result {
+// that some exit would cause, or Undecided or OverBudget. harmful counts the exits
+// that were found to cause a refusal. It does not allocate, and for a pod that more
+// room cannot hurt it does not look at running.
+func SurvivesAnyExit(m *numa.Machine, state *numa.State, pod Pod, running []*numa.Holding, budget *Budget) (result Result, harmful int) {
 	w := newWalk(nil, budget.meterWith(freeSteps+exitSteps*len(running)))
 	defer w.recycle()
 	w.settled = History{Machine: m, State: state}
 	w.history = &w.settled
 	if len(running) == 0 || w.monotone(pod) || w.hasHeadroom(pod, true) {
-		return w.conclude(Result{})
+		return w.conclude(Result{}), 0
 	}
-	return w.conclude(w.checkExits(pod, running))
+	if result, harmful = w.checkExits(pod, running); harmful == 0 {
+		result = w.conclude(result)
+	}
+	return result, harmful
 }
 
 // checkExits first finds what would have to be released for the pod to fail.
 // Only for an exit that releases just that does it try the admission.
-func (w *walk) checkExits(pod Pod, running []*numa.Holding) Result {
+func (w *walk) checkExits(pod Pod, running []*numa.Holding) (refusal Result, harmful int) {
 	m, x := w.history.Machine, &w.bounded.explorer
 	// Where the explorer cannot tell, there is one danger with no conditions.
 	w.conditions, w.dangers = w.conditions[:0], w.dangers[:0]
@@ -57,9 +61,9 @@ func (w *walk) checkExits(pod Pod, running []*numa.Holding) Result {
 			continue
 		}
 		m.Admit(after, pod.Demand, &w.verdicts[with])
-		if result := Judge(pod, &w.verdicts[with]); result.Outcome != Fits {
-			return result
+		if result := Judge(pod, &w.verdicts[with]); result.Outcome != Fits && !w.meter.Stopped() {
+			refusal, harmful = result, harmful+1
 		}
 	}
-	return Result{}
+	return refusal, harmful
 }

@@ -216,14 +216,16 @@ func TestSurvivesAnyExitAgreesWithTryingEachExit(t *testing.T) {
 		if tryEveryOrder(h, pod, 10) != safe {
 			continue
 		}
-		want := safe
+		want, wantHarmful := safe, 0
 		for _, exit := range running {
 			h.Releases = []orders.Release{{Holding: exit, When: anyTime}}
-			want = max(want, tryEveryOrder(h, pod, 10))
+			if truth := tryEveryOrder(h, pod, 10); truth != safe {
+				want, wantHarmful = max(want, truth), wantHarmful+1
+			}
 		}
-		got := orders.SurvivesAnyExit(h.Machine, h.State, pod, running, nil).Outcome
-		if outcomes[got]++; !agrees(got, want) {
-			t.Fatalf("seed %d: got outcome %d, and the truth is %d\n%s", seed, got, want, describe(h, pod))
+		got, harmful := orders.SurvivesAnyExit(h.Machine, h.State, pod, running, nil)
+		if outcomes[got.Outcome]++; !agrees(got.Outcome, want) || harmful != wantHarmful {
+			t.Fatalf("seed %d: got outcome %d for %d exits, and the truth is %d for %d\n%s", seed, got.Outcome, harmful, want, wantHarmful, describe(h, pod))
 		}
 	}
 	if outcomes[orders.Fits] == 0 || outcomes[orders.Rejected] == 0 {

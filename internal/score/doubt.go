@@ -16,6 +16,15 @@ func InDoubt(points int64) int64 {
 	return worstInDoubt + (points-worstAligned)*(bestInDoubt-worstInDoubt)/(bestAligned-worstAligned)
 }
 
+// AtRisk is InDoubt for a placement that the exit of any of so many running pods would
+// spoil. The chance of that grows with their number, so the score within the band falls.
+func AtRisk(points int64, exits int) int64 {
+	if points > worstAligned && exits > 1 {
+		points = worstAligned + (points-worstAligned)/int64(exits)
+	}
+	return InDoubt(points)
+}
+
 // Apart lowers the score of a placement whose CPUs are not beside the pod's DRA
 // devices. It then ranks among the split ones.
 func Apart(points int64) int64 { return points * bestSplit / bestAligned }

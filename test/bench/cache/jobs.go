@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// The six nodes hold about 20 jobs at once.
-	smallZonesPerNode, smallZoneCPUs = 2, 8
+	// These nodes hold about 60 jobs at once.
+	smallNodes, smallZonesPerNode, smallZoneCPUs = 18, 2, 8
 
 	jobLife = 1500 * time.Millisecond
 )

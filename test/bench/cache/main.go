@@ -68,10 +68,10 @@ type row struct {
 }
 
 func run(ctx context.Context, o options) error {
-	fmt.Printf("%d nodes. The kubelet admits a pod %v after its binding and stops one in %v.\n", nodes, admitDelay, stopDelay)
+	fmt.Printf("The kubelet admits a pod %v after its binding and stops one in %v.\n", admitDelay, stopDelay)
 	fmt.Print("Every time ends at the pod's admission.\n")
 	b := &bench{options: o}
-	err := b.table(ctx, zonesPerNode, zoneCPUs, []row{
+	err := b.table(ctx, nodes, zonesPerNode, zoneCPUs, []row{
 		{fmt.Sprintf("%d pods of %d CPUs at once, until the %d that fit are in", burstSize, podCPUs, slots), b.burst},
 		{"A waiting pod, from the deletion of its zone's occupant", b.wakeUp},
 		{"Mixed pods come and go beside small foreign pods: wait while a zone has room", (&churn{bench: b, foreignCPU: "100m"}).measure},
@@ -82,11 +82,11 @@ func run(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	return b.table(ctx, smallZonesPerNode, smallZoneCPUs, []row{b.shortJobs(16), b.shortJobs(32)})
+	return b.table(ctx, smallNodes, smallZonesPerNode, smallZoneCPUs, []row{b.shortJobs(24), b.shortJobs(48)})
 }
 
-// table does some runs on a new cluster, whose nodes have that many zones of that size.
-func (b *bench) table(ctx context.Context, zones, cpus int, rows []row) (err error) {
+// table does some runs on a new cluster of that many nodes, which have that many zones of that size.
+func (b *bench) table(ctx context.Context, size, zones, cpus int, rows []row) (err error) {
 	if rows = slices.DeleteFunc(rows, func(r row) bool { return !strings.Contains(r.name, b.only) }); len(rows) == 0 {
 		return nil
 	}
@@ -98,11 +98,11 @@ func (b *bench) table(ctx context.Context, zones, cpus int, rows []row) (err err
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	*b = bench{Cluster: cluster, options: b.options}
-	if err := b.start(ctx, slices.Repeat([]int{cpus}, zones)); err != nil {
+	if err := b.start(ctx, size, slices.Repeat([]int{cpus}, zones)); err != nil {
 		return err
 	}
 
-	fmt.Printf("\n| On %d zones of %d CPUs | Result | Our pods rejected |\n|---|---|--:|\n", zones, cpus)
+	fmt.Printf("\n| On %d nodes with %d zones of %d CPUs | Result | Our pods rejected |\n|---|---|--:|\n", size, zones, cpus)
 	for _, r := range rows {
 		result, rejected, err := b.measure(ctx, r)
 		if err != nil {
@@ -113,9 +113,9 @@ func (b *bench) table(ctx context.Context, zones, cpus int, rows []row) (err err
 	return nil
 }
 
-func (b *bench) start(ctx context.Context, zones []int) (err error) {
+func (b *bench) start(ctx context.Context, size int, zones []int) (err error) {
 	machine, config := kubelet.Simple(zones...)
-	for i := range nodes {
+	for i := range size {
 		node, err := b.AddNode(ctx, sandbox.NodeSpec{
 			Name: fmt.Sprintf("node-%d", i), Machine: machine, Config: config, AdmitDelay: admitDelay, StopDelay: stopDelay,
 		})
