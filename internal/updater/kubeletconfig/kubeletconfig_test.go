@@ -192,23 +192,30 @@ func repeated(n int, format string) string {
 func FuzzReadFile(f *testing.F) {
 	f.Add(clean, header+"featureGates: {A: null}\n")
 	f.Add(`{"kubeletconfig": `+asJSON+"}", asJSON)
-	f.Add(clean+repeated(300_000, "k%d: 1\n"), header)
-	f.Add(clean+"featureGates:\n"+repeated(14_000, " G%d: true\n"), header+"featureGates:\n"+repeated(14_000, " H%d: true\n"))
-	f.Add(clean+"a: &a "+strings.Repeat("x", 100_000)+"\n"+repeated(1000, "k%d: *a\n"), header)
-	f.Add(clean+"a: "+strings.Repeat("{a: ", 9000)+strings.Repeat("}", 9000), header)
+	f.Add(clean+"a: &a {b: [x]}\nc: *a\n", header+"featureGates:\n G: true\n")
+	f.Fuzz(readsWithinBounds)
+}
+
+// As seeds, these would leave the fuzzer time for only a few inputs.
+func TestHugeFilesAreReadWithinBounds(t *testing.T) {
+	readsWithinBounds(t, clean+repeated(300_000, "k%d: 1\n"), header)
+	readsWithinBounds(t, clean+"featureGates:\n"+repeated(14_000, " G%d: true\n"), header+"featureGates:\n"+repeated(14_000, " H%d: true\n"))
+	readsWithinBounds(t, clean+"a: &a "+strings.Repeat("x", 100_000)+"\n"+repeated(1000, "k%d: *a\n"), header)
+	readsWithinBounds(t, clean+"a: "+strings.Repeat("{a: ", 9000)+strings.Repeat("}", 9000), header)
 	deep := header + "a: " + strings.Repeat("{a: ", 190) + strings.Repeat("x", 200_000) + strings.Repeat("}", 190)
-	f.Add(deep, deep)
-	f.Fuzz(func(t *testing.T, main, dropIn string) {
-		dir := folder(t, map[string]string{"config": main, "d/a.conf": dropIn})
-		defer fuzzbound.Start(t)()
-		if k, err := parseConfigz([]byte(main)); err == nil && k.TopologyPolicy == "" {
-			t.Errorf("%+v lacks its defaults", k)
-		}
-		switch k, err := ReadFile(filepath.Join(dir, "config"), filepath.Join(dir, "d")); {
-		case err != nil && !strings.Contains(err.Error(), dir):
-			t.Errorf("the error names no file: %v", err)
-		case err == nil && (k.CPUPolicy != CPUNone && k.CPUPolicy != CPUStatic || k.TopologyScope == ""):
-			t.Errorf("no kubelet would start with %+v", k)
-		}
-	})
+	readsWithinBounds(t, deep, deep)
+}
+
+func readsWithinBounds(t *testing.T, main, dropIn string) {
+	dir := folder(t, map[string]string{"config": main, "d/a.conf": dropIn})
+	defer fuzzbound.Start(t)()
+	if k, err := parseConfigz([]byte(main)); err == nil && k.TopologyPolicy == "" {
+		t.Errorf("%+v lacks its defaults", k)
+	}
+	switch k, err := ReadFile(filepath.Join(dir, "config"), filepath.Join(dir, "d")); {
+	case err != nil && !strings.Contains(err.Error(), dir):
+		t.Errorf("the error names no file: %v", err)
+	case err == nil && (k.CPUPolicy != CPUNone && k.CPUPolicy != CPUStatic || k.TopologyScope == ""):
+		t.Errorf("no kubelet would start with %+v", k)
+	}
 }
