@@ -21,9 +21,9 @@ import (
 var (
 	bin      = flag.String("bin", "bin", "the folder with the built commands")
 	sizes    = flag.String("nodes", "500,5000", "the sizes of the clusters on the stand-in API server")
-	realSize = flag.Int("real-nodes", 500, "the size of the cluster on the real API server, or 0 for none")
+	realSize = flag.Int("real-nodes", 1000, "the size of the cluster on the real API server, or 0 for none")
 	only     = flag.String("only", "replicas,mixed,start,memory,capacity,waiting", "the parts to run")
-	rounds   = flag.Int("rounds", 16, "the rounds in which each scheduler places 250 pods, or follows 40")
+	rounds   = flag.Int("rounds", 24, "the rounds in which each scheduler places 250 pods, or follows 40")
 	starts   = flag.Int("starts", 3, "how often each scheduler is started")
 	against  = flag.String("against", "", "the bin folder of another build, to stand with its plugin on in place of the scheduler without the plugin")
 	profiles = flag.String("profiles", "", "a folder for CPU and heap profiles, which slow the runs down")

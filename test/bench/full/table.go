@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"log"
+	"math"
 	"slices"
 	"strings"
 )
@@ -32,9 +33,11 @@ func (c *column) add(row, format string, args ...any) {
 	c.cells = append(c.cells, cell{row, text})
 }
 
-// compare adds a figure of the baseline, that of the scheduler under test, and their ratio.
+// compare adds a figure of the baseline, that of the scheduler under test, and their
+// ratio. That is rounded to 0.05, by which two runs can differ.
 func (c *column) compare(row, format, unit string, baseline, tested float64) {
-	c.add(row, format+" → "+format+" %s (%.2f×)", baseline, tested, unit, tested/baseline)
+	log.Printf("%s: before rounding, the next ratio is %.3f", c.title(), tested/baseline)
+	c.add(row, format+" → "+format+" %s (%.2f×)", baseline, tested, unit, math.Round(20*tested/baseline)/20)
 }
 
 func (c *column) text(row string) string {
