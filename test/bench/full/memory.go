@@ -39,6 +39,11 @@ func measureMemory(ctx context.Context, c *cluster, col *column) error {
 				return err
 			}
 		}
+		for _, s := range running {
+			if err := s.settle(ctx); err != nil { // Events that it has yet to handle would count as live.
+				return err
+			}
+		}
 		if baseline.Running() {
 			without, errBaseline := baseline.Usage()
 			with, err := tested.Usage()
