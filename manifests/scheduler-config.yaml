@@ -2,7 +2,7 @@
 # `schedulerName: topo-aware-scheduler`. See docs/configuration.md.
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
-# About as many bindings a second as one core makes on 5,000 nodes. The stock limit is 50.
+# About as many unlike pods a second as two cores bind on 5,000 nodes. The stock limit is 50.
 clientConnection:
   qps: 200
   burst: 400

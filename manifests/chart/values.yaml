@@ -57,10 +57,10 @@ scheduler:
   extraVolumeMounts: []
   updateStrategy: {}
   priorityClassName: system-cluster-critical
-  # For up to about 200 nodes and 6,000 pods. The sizing table in docs/performance.md has more.
+  # For up to about 500 nodes and 15,000 pods. The sizing table in docs/performance.md has more.
   # No memory limit: like the stock scheduler, it grows with the cluster's pods.
   resources:
-    requests: {cpu: 100m, memory: 256Mi}
+    requests: {cpu: 250m, memory: 512Mi}
   securityContext: {}
   nodeSelector: {}
   tolerations: []

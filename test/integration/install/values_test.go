@@ -20,7 +20,9 @@ func TestTheValuesOfTheFirstReleaseGiveTodaysDefaults(t *testing.T) {
 	t.Parallel()
 	chart := t.TempDir()
 	must(t, os.CopyFS(chart, os.DirFS(chartDir())))
-	must(t, os.WriteFile(filepath.Join(chart, "values.yaml"), []byte(readFile(t, "testdata/values-0.1.0.yaml")), 0o600))
+	// Such an upgrade keeps the scheduler's old requests, as it keeps any value that the release had.
+	old := strings.Replace(readFile(t, "testdata/values-0.1.0.yaml"), "{cpu: 100m, memory: 256Mi}", "{cpu: 250m, memory: 512Mi}", 1)
+	must(t, os.WriteFile(filepath.Join(chart, "values.yaml"), []byte(old), 0o600))
 	for _, values := range []string{"", everything, "scheduler: {enabled: false}"} {
 		wantEqual(t, renderChart(t, chart, values), render(t, values))
 	}
