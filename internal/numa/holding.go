@@ -77,7 +77,9 @@ func (h *Holding) AppendKey(key []byte) []byte {
 }
 
 // NewHolding validates and compiles an allocation. It ignores what belongs to a manager that is off.
-func (m *Machine) NewHolding(a Allocation) (Holding, error) { return m.NewHoldingWithCPUs(a, a.CPUs.List()) }
+func (m *Machine) NewHolding(a Allocation) (Holding, error) {
+	return m.NewHoldingWithCPUs(a, a.CPUs.List())
+}
 
 // NewHoldingWithCPUs is NewHolding with these IDs in place of a.CPUs. A CPUSet is a
 // map, and building one for each pod would take a third of the time to decode an NRT.
