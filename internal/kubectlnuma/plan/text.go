@@ -126,7 +126,8 @@ func (r *Report) printMoves(p *term.Page) {
 		rows = append(rows, []string{m.Namespace + "/" + m.Name, "from " + m.From, Placement{Node: m.To, Zones: m.Zones}.String()})
 	}
 	p.Table("  ", rows)
-	p.Linef("  Let the new pods wait as Pending first, or an evicted pod's replacement may take its room back. Then run:")
+	p.Linef("  Let the new pods wait as Pending first. A replacement may go back to its old node, so move one pod at a time:")
+	p.Linef("  cordon its node, evict it, and uncordon the node once the replacement is bound. The evictions are:")
 	for _, m := range r.Moves {
 		p.Linef("    %s", m.Command)
 	}

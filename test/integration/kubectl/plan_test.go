@@ -184,8 +184,16 @@ func TestTheMovesLetThePodIn(t *testing.T) {
 	if parts == nil {
 		t.Fatalf("command = %s", r.Moves[0].Command)
 	}
+	// While the pod is still leaving, its replacement would fit beside it, and take the room that the move is for.
+	cordon := func(on bool) {
+		patch := fmt.Appendf(nil, `{"spec":{"unschedulable":%t}}`, on)
+		_, err := h.Client.CoreV1().Nodes().Patch(t.Context(), r.Moves[0].From, types.MergePatchType, patch, metav1.PatchOptions{})
+		h.Must(err)
+	}
+	cordon(true)
 	h.Must(h.Client.CoreV1().RESTClient().Post().AbsPath(parts[2]).Body([]byte(parts[1])).Do(t.Context()).Error())
 	h.WaitRunning(replacementOf(h, movable[0]))
+	cordon(false)
 	h.WaitGone(movable[0])
 	h.WaitTally(sandbox.Tally{Admitted: 4})
 }
