@@ -24,7 +24,11 @@ func (c *cycleState) alignOn(ctx context.Context, node *v1.Node, view *fit.NodeV
 
 // check is the view's Check, and for a strict pod also judges its devices.
 func (c *cycleState) check(ctx context.Context, node *v1.Node, view *fit.NodeView, q fit.Question) *fit.Verdict {
-	verdict := view.Check(q)
+	return c.checkDevices(ctx, node, view, q, view.Check(q))
+}
+
+// checkDevices is check for a caller that already has the view's verdict.
+func (c *cycleState) checkDevices(ctx context.Context, node *v1.Node, view *fit.NodeView, q fit.Question, verdict *fit.Verdict) *fit.Verdict {
 	if verdict.Refuses() || !c.claims.isStrict() {
 		return verdict
 	}

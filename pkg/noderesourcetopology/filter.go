@@ -61,9 +61,7 @@ func (p *plugin) Filter(ctx context.Context, state fwk.CycleState, pod *v1.Pod, 
 	}
 
 	view, verdict := p.cache.Check(nodeInfo.Node(), c.question)
-	if c.claims.isStrict() {
-		verdict = c.check(ctx, nodeInfo.Node(), view, c.question)
-	}
+	verdict = c.checkDevices(ctx, nodeInfo.Node(), view, c.question, verdict)
 	c.logVerdict(nodeName, &c.question, verdict)
 	switch {
 	case !verdict.Refuses():
