@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -89,7 +90,7 @@ type Cache struct {
 	unknown *fit.NodeView
 	// nodes maps names to *node. It is read without a lock, and written under mu.
 	nodes     sync.Map
-	directory directory
+	directory atomic.Pointer[directory]
 
 	// mu guards the fields below, and every node but for its view.
 	mu      sync.Mutex
@@ -116,7 +117,7 @@ func New(options Options) *Cache {
 		reserved: map[types.UID][]*node{},
 		timed:    sets.New[*node](),
 	}
-	c.rebuildDirectory()
+	c.directory.Store(newDirectory(nil))
 	return c
 }
 

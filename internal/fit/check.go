@@ -47,7 +47,8 @@ func (v *NodeView) Check(q Question) *Verdict {
 	if q.Supposes() {
 		return v.checkSupposing(q)
 	}
-	if verdict := v.memo.Recall(&q); verdict != nil {
+	memo := &v.memo[q.Signature.memoIndex()]
+	if verdict := memo.recall(&q); verdict != nil {
 		return verdict
 	}
 	verdict := v.precheck(q.Signature)
@@ -56,7 +57,7 @@ func (v *NodeView) Check(q Question) *Verdict {
 	}
 	// Running out of budget depends on the attempt's other nodes, not on this one.
 	if verdict.Cause != OverBudget {
-		v.memo.Keep(verdict)
+		memo.Store(verdict)
 	}
 	return verdict
 }
