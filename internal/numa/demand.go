@@ -1,7 +1,6 @@
 package numa
 
 import (
-	"maps"
 	"slices"
 	"strconv"
 
@@ -95,29 +94,33 @@ func Compile(pod *v1.Pod) *Demand {
 
 // addContainers fills in d.Resources and d.Containers, unless the resources are too many.
 func (d *Demand) addContainers(containers []podinfo.Container) bool {
-	kinds := map[string]Kind{}
+	d.Resources = make([]Resource, 0, 4)
 	for _, c := range containers {
 		for _, r := range c.Requests {
-			kinds[r.Name] = r.Kind
+			if index, found := d.findResource(r.Name); !found {
+				d.Resources = slices.Insert(d.Resources, index, Resource{Name: r.Name, Kind: r.Kind})
+			}
+			if len(d.Resources) > MaxPodResources {
+				d.Resources = nil
+				return false
+			}
 		}
 	}
-	if len(kinds) > MaxPodResources {
-		return false
-	}
-	names := slices.SortedFunc(maps.Keys(kinds), podinfo.CompareResourceNames)
-	for _, name := range names {
-		d.Resources = append(d.Resources, Resource{Name: name, Kind: kinds[name]})
-	}
 	for i, c := range containers {
-		container := Container{Name: c.Name, Kind: c.Kind}
-		for _, r := range c.Requests {
-			index, _ := slices.BinarySearchFunc(names, r.Name, podinfo.CompareResourceNames)
-			container.Requests = append(container.Requests, Request{Resource: index, Amount: r.Amount, fractional: r.Fractional, dra: r.DRA})
+		container := Container{Name: c.Name, Kind: c.Kind, Requests: make([]Request, len(c.Requests))}
+		for j, r := range c.Requests {
+			index, _ := d.findResource(r.Name)
+			container.Requests[j] = Request{Resource: index, Amount: r.Amount, fractional: r.Fractional, dra: r.DRA}
 		}
 		d.Containers = append(d.Containers, container)
 		d.lacksMemory = d.lacksMemory || d.Guaranteed && d.podLevel && !d.requestsMemory(i)
 	}
 	return true
+}
+
+// findResource returns where a resource is in d.Resources, or else where it belongs.
+func (d *Demand) findResource(name string) (index int, found bool) {
+	return slices.BinarySearchFunc(d.Resources, name, func(r Resource, name string) int { return podinfo.CompareResourceNames(r.Name, name) })
 }
 
 // Pinned reports whether some kubelet may give the pod anything from a zone. It
@@ -181,6 +184,7 @@ func (d *Demand) sumContainers() (pod, podAllMemory []Request) {
 			fractional = fractional || r.fractional
 		}
 	}
+	pod, podAllMemory = make([]Request, 0, len(totals)), make([]Request, 0, len(totals))
 	for i, t := range totals {
 		memory := d.Resources[i].Kind == KindMemory
 		if memory && fractional {
