@@ -177,8 +177,7 @@ func (v *NodeView) markUnresolvable(q *Question, refusal Finding) Finding {
 	if refusal.Cause == OverBudget {
 		return refusal
 	}
-	idle := v.Snapshot.Machine.Empty()
-	onIdle := v.place(&Question{Signature: q.Signature.Anchored(nil), Budget: q.Budget}, &idle)
+	onIdle := v.place(&Question{Signature: q.Signature.Anchored(nil), Budget: q.Budget}, v.Snapshot.Machine.Idle())
 	if onIdle.Cause == OverBudget {
 		return onIdle
 	}

@@ -35,6 +35,7 @@ type Machine struct {
 	memory    []resource // the memory types, a part of resources
 	pools     []pool     // grouped by resource
 	distances distances
+	idle      State
 }
 
 // pool is a compiled DevicePool.
@@ -71,7 +72,7 @@ func NewMachine(spec Spec) (*Machine, error) {
 		return nil, err
 	}
 	m.memory = m.resources[firstMemory:endMemory]
-	m.crash = m.findCrash()
+	m.crash, m.idle = m.findCrash(), m.newIdle()
 	return m, nil
 }
 

@@ -65,8 +65,13 @@ func (s *State) AppendKey(key []byte) []byte {
 	return append(key, 0)
 }
 
-// Empty returns the state of the machine with no pod on it.
-func (m *Machine) Empty() State {
+// Idle returns the state of the machine with no pod on it. It is shared, and must not be changed.
+func (m *Machine) Idle() *State { return &m.idle }
+
+// Empty returns a copy of Idle that the caller may change.
+func (m *Machine) Empty() State { return m.idle.Clone() }
+
+func (m *Machine) newIdle() State {
 	size := len(m.pools)
 	if len(m.memory) > 0 {
 		size += (2 + len(m.memory)) * m.NumZones()

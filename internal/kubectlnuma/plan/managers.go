@@ -69,7 +69,7 @@ func (d *draft) pickReserved() (cpuset.CPUSet, error) {
 		return cpuset.New(), err
 	}
 	var admission numa.Verdict
-	if m.Admit(new(m.Empty()), numa.Compile(pod), &admission); !admission.Admitted() || len(admission.Outcomes) == 0 {
+	if m.Admit(m.Idle(), numa.Compile(pod), &admission); !admission.Admitted() || len(admission.Outcomes) == 0 {
 		return cpuset.New(), errors.New("the Node withholds more CPUs than its NodeResourceTopology lists")
 	}
 	d.supposed = append(d.supposed, supposedReserved)
