@@ -40,7 +40,7 @@ func checkIsGolden(t *testing.T, s *Snapshot) {
 		t.Errorf("free = %+v, want %+v", s.Machine.Free(&s.State), r.Free)
 	}
 	for i, want := range r.Pods {
-		got, holds, temporary := &s.Pods[i], must(m.NewHolding(want.Holds)), must(m.NewHolding(want.Temporary))
+		got, holds, temporary := &s.Pods[i], holdingOf(m, want.Holds), holdingOf(m, want.Temporary)
 		if got.UID != want.UID || got.Static != want.Static ||
 			!bytes.Equal(got.Holding.AppendKey(nil), holds.AppendKey(nil)) ||
 			!bytes.Equal(got.Temporary.AppendKey(nil), temporary.AppendKey(nil)) {

@@ -205,3 +205,7 @@ func must[T any](value T, err error) T {
 	}
 	return value
 }
+
+func holdingOf(m *numa.Machine, a numa.Allocation) numa.Holding {
+	return must(m.NewHolding(a.CPUs.List(), a.Memory, a.Devices))
+}

@@ -78,13 +78,14 @@ type podParser struct {
 	holds, temporary held
 }
 
-// held is one part of a record. It has its CPUs as a list, and not in the Allocation.
+// held is one part of a record.
 type held struct {
-	numa.Allocation
-	cpus []int
+	cpus    []int
+	memory  []numa.MemoryBlock
+	devices []numa.DeviceCount
 }
 
-func (h *held) reset() { h.cpus, h.Memory, h.Devices = h.cpus[:0], h.Memory[:0], h.Devices[:0] }
+func (h *held) reset() { h.cpus, h.memory, h.devices = h.cpus[:0], h.memory[:0], h.devices[:0] }
 
 func (zs zones) parsePods(value string, m *numa.Machine, devicesLost bool) ([]Pod, error) {
 	n := strings.Count(value, "\n") + 1
@@ -132,17 +133,17 @@ func (p *podParser) parse(escapedUID, rest string) (Pod, error) {
 		case fieldCPUs:
 			err = p.addCPUs(into, value)
 		default:
-			err = p.addResource(&into.Allocation, key, value)
+			err = p.addResource(into, key, value)
 		}
 		if err != nil {
 			return pod, err
 		}
 	}
 
-	if pod.Holding, err = p.machine.NewHoldingWithCPUs(p.holds.Allocation, p.holds.cpus); err != nil || into == &p.holds {
+	if pod.Holding, err = p.machine.NewHolding(p.holds.cpus, p.holds.memory, p.holds.devices); err != nil || into == &p.holds {
 		return pod, err
 	}
-	pod.Temporary, err = p.machine.NewHoldingWithCPUs(p.temporary.Allocation, p.temporary.cpus)
+	pod.Temporary, err = p.machine.NewHolding(p.temporary.cpus, p.temporary.memory, p.temporary.devices)
 	return pod, err
 }
 
@@ -156,7 +157,7 @@ func (p *podParser) addCPUs(h *held, list string) (err error) {
 	return nil
 }
 
-func (p *podParser) addResource(a *numa.Allocation, key, amount string) error {
+func (p *podParser) addResource(h *held, key, amount string) error {
 	name, list, isResource := strings.Cut(key, "@")
 	if !isResource {
 		return nil // A field of a later release.
@@ -170,12 +171,12 @@ func (p *podParser) addResource(a *numa.Allocation, key, amount string) error {
 	}
 	if podinfo.IsMemory(name) {
 		size, err := parseBytes(amount)
-		a.Memory = append(a.Memory, numa.MemoryBlock{Resource: name, Zones: mask, Size: size})
+		h.memory = append(h.memory, numa.MemoryBlock{Resource: name, Zones: mask, Size: size})
 		return err
 	}
 	n, err := parseCount(amount)
 	if !p.devicesLost {
-		a.Devices = append(a.Devices, numa.DeviceCount{Resource: name, Zones: mask, Count: n})
+		h.devices = append(h.devices, numa.DeviceCount{Resource: name, Zones: mask, Count: n})
 	}
 	return err
 }

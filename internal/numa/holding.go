@@ -76,14 +76,10 @@ func (h *Holding) AppendKey(key []byte) []byte {
 	return key
 }
 
-// NewHolding validates and compiles an allocation. It ignores what belongs to a manager that is off.
-func (m *Machine) NewHolding(a Allocation) (Holding, error) {
-	return m.NewHoldingWithCPUs(a, a.CPUs.List())
-}
-
-// NewHoldingWithCPUs is NewHolding with these IDs in place of a.CPUs. A CPUSet is a
-// map, and building one for each pod would take a third of the time to decode an NRT.
-func (m *Machine) NewHoldingWithCPUs(a Allocation, ids []int) (Holding, error) {
+// NewHolding validates and compiles the parts of an Allocation. It ignores what belongs
+// to a manager that is off. The CPUs are a list of IDs: a CPUSet is a map, and building
+// one for each pod would take a third of the time to decode an NRT.
+func (m *Machine) NewHolding(ids []int, memory []MemoryBlock, devices []DeviceCount) (Holding, error) {
 	var h Holding
 	if m.cpus != nil && len(ids) > 0 {
 		cpus, err := m.cpus.compile(ids)
@@ -93,7 +89,7 @@ func (m *Machine) NewHoldingWithCPUs(a Allocation, ids []int) (Holding, error) {
 		h.cpus = cpus.trimmed()
 	}
 	if len(m.memory) > 0 {
-		for _, plain := range a.Memory {
+		for _, plain := range memory {
 			b, err := m.newBlock(plain)
 			if err != nil {
 				return Holding{}, err
@@ -102,9 +98,9 @@ func (m *Machine) NewHoldingWithCPUs(a Allocation, ids []int) (Holding, error) {
 		}
 		sortBlocks(h.memory)
 	}
-	if len(a.Devices) > 0 {
+	if len(devices) > 0 {
 		perPool := make([]int64, len(m.pools))
-		if err := m.countDevices(perPool, a.Devices); err != nil {
+		if err := m.countDevices(perPool, devices); err != nil {
 			return Holding{}, err
 		}
 		h.devices = appendShares(nil, perPool)

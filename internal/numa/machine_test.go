@@ -68,7 +68,7 @@ func TestNewStateAndNewHoldingNameTheFault(t *testing.T) {
 		"zone mask 0b100":                        {memoryName, MaskOf(2), 1},
 		"does not fit its zones":                 {memoryName, MaskOf(0), 65 * gib},
 	} {
-		_, err := m.NewHolding(Allocation{Memory: []MemoryBlock{block}})
+		_, err := m.NewHolding(nil, []MemoryBlock{block}, nil)
 		wantError(t, err, want)
 	}
 }
@@ -82,7 +82,8 @@ func TestPlainFormsAndKeysFollowTheValues(t *testing.T) {
 	if err != nil || !state.Equal(&o.State) || !bytes.Equal(state.AppendKey(nil), o.State.AppendKey(nil)) {
 		t.Errorf("the state came back as %+v, %v", m.Free(&state), err)
 	}
-	holding, err := m.NewHolding(m.Allocation(&o.Holding))
+	held := m.Allocation(&o.Holding)
+	holding, err := m.NewHolding(held.CPUs.List(), held.Memory, held.Devices)
 	if err != nil || !holding.Equal(&o.Holding) || !bytes.Equal(holding.AppendKey(nil), o.Holding.AppendKey(nil)) {
 		t.Errorf("the holding came back as %+v, %v", m.Allocation(&holding), err)
 	}

@@ -219,7 +219,7 @@ func (j *judge) compareAlignment(o *numa.Outcome) {
 	m := j.seen.Machine
 	held := m.Allocation(&o.Holding)
 	held.Devices = slices.DeleteFunc(held.Devices, func(d numa.DeviceCount) bool { return d.Zones.Count() > 1 })
-	holding, err := m.NewHolding(held)
+	holding, err := m.NewHolding(held.CPUs.List(), held.Memory, held.Devices)
 	if err != nil {
 		j.t.Fatal(err)
 	}
