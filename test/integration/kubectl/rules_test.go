@@ -125,11 +125,7 @@ func TestClaimsGetWhatThePlanSays(t *testing.T) {
 	spec := harness.Zones(12, 8)
 	_, err := api.DeviceClasses().Create(ctx, claims.GPU.Class(), metav1.CreateOptions{})
 	if apierrors.IsNotFound(err) {
-		h.AddNode(spec)
-		if r := numa(h, "explain", "-f", fileOf(h, deployment(1, lenient))); r.Status != 0 || !strings.Contains(r.Out, "does not serve resource.k8s.io/v1") {
-			t.Errorf("before 1.34: %+v", r)
-		}
-		return
+		t.Skip("resource.k8s.io/v1 is served from 1.34 on")
 	}
 	h.Must(err)
 	h.Adopt(h.StartControllers())
@@ -181,5 +177,22 @@ func TestClaimsGetWhatThePlanSays(t *testing.T) {
 		if diff := cmp.Diff(numa(h, args...), numa(h, append(args, "--from", dir)...)); diff != "" {
 			t.Errorf("%q (-live +saved):\n%s", args, diff)
 		}
+	}
+}
+
+func TestClaimsAreLeftOutWhereTheClusterServesNoDRA(t *testing.T) {
+	// 1.34 is the last release whose API server can turn DRA off, with the gates that depend on it.
+	h := harness.Own(t, sandbox.Options{
+		EmulatedVersion: "1.34",
+		APIServerFlags: []string{
+			"--runtime-config=resource.k8s.io/v1=false",
+			"--feature-gates=DynamicResourceAllocation=false,DRAPrioritizedList=false,DRASchedulerFilterTimeout=false,DRAAdminAccess=false,DRAResourceClaimDeviceStatus=false",
+		},
+	})
+	h.StartUpdater(h.AddNode(harness.Zones(12, 8)))
+	claiming := replica("claiming", 2, claims.FromTemplate("gpu", "one-gpu", "app"))
+	r := numa(h, "explain", "-f", fileOf(h, deployment(1, claiming)))
+	if r.Status != 0 || !strings.Contains(r.Out, "does not serve resource.k8s.io/v1") {
+		t.Errorf("explain = %+v", r)
 	}
 }
