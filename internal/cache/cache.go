@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"iter"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -90,7 +89,7 @@ type Cache struct {
 	unknown *fit.NodeView
 	// nodes maps names to *node. It is read without a lock, and written under mu.
 	nodes     sync.Map
-	directory atomic.Pointer[directory]
+	directory directory
 
 	// mu guards the fields below, and every node but for its view.
 	mu      sync.Mutex
@@ -117,7 +116,7 @@ func New(options Options) *Cache {
 		reserved: map[types.UID][]*node{},
 		timed:    sets.New[*node](),
 	}
-	c.directory.Store(newDirectory(nil))
+	c.rebuildDirectory()
 	return c
 }
 

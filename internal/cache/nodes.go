@@ -19,11 +19,10 @@ type node struct {
 	// deadline is when the view has to be made again, if ever.
 	deadline time.Time
 
-	// object is nil unless the Node exists.
+	// object, and its row in the directory, are nil unless the Node exists.
 	object *v1.Node
-	// row is the node's number in the directory, or noRow.
-	row int
-	nrt receivedNRT
+	row    *row
+	nrt    receivedNRT
 	// unexplained is the use, in another publisher's counts, that no pod accounts
 	// for. It goes by resource name.
 	unexplained map[string]int64

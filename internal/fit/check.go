@@ -47,8 +47,7 @@ func (v *NodeView) Check(q Question) *Verdict {
 	if q.Supposes() {
 		return v.checkSupposing(q)
 	}
-	memo := &v.memo[q.Signature.memoIndex()]
-	if verdict := memo.recall(&q); verdict != nil {
+	if verdict := v.memo.Recall(&q); verdict != nil {
 		return verdict
 	}
 	verdict := v.precheck(q.Signature)
@@ -57,7 +56,7 @@ func (v *NodeView) Check(q Question) *Verdict {
 	}
 	// Running out of budget depends on the attempt's other nodes, not on this one.
 	if verdict.Cause != OverBudget {
-		memo.Store(verdict)
+		v.memo.Keep(verdict)
 	}
 	return verdict
 }

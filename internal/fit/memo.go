@@ -2,18 +2,18 @@ package fit
 
 import "sync/atomic"
 
-// memoSize is for how many signatures a view's verdicts are remembered.
+// memoSize is for how many signatures a Memo remembers a verdict.
 const memoSize = 32
 
-// remembered is the place for one view's verdict on a question that supposes
-// nothing. Signatures with the same memoIndex share it.
-type remembered struct{ atomic.Pointer[Verdict] }
+// Memo remembers one view's verdicts on questions that suppose nothing. The zero
+// value is empty, and safe for concurrent use.
+type Memo struct {
+	bySignature [memoSize]atomic.Pointer[Verdict]
+}
 
-func (s *Signature) memoIndex() int { return int(s.id % memoSize) }
-
-// recall returns the verdict if it will do for the question, or else nil.
-func (r *remembered) recall(q *Question) *Verdict {
-	v := r.Load()
+// Recall returns a verdict that will do for the question, or nil.
+func (m *Memo) Recall(q *Question) *Verdict {
+	v := m.bySignature[q.Signature.id%memoSize].Load()
 	if v == nil || v.signature != q.Signature || v.Cause == Unproven && !q.Quick {
 		return nil
 	}
@@ -23,34 +23,12 @@ func (r *remembered) recall(q *Question) *Verdict {
 	return v
 }
 
-// MemoTable remembers verdicts for a number of rows, each of which stands for a
-// view. One signature's verdicts lie side by side, since they are read together.
-// It is safe for concurrent use.
-type MemoTable struct {
-	bySignature [memoSize][]remembered
-}
-
-// NewMemoTable returns an empty table.
-func NewMemoTable(rows int) (t MemoTable) {
-	for i := range t.bySignature {
-		t.bySignature[i] = make([]remembered, rows)
-	}
-	return t
-}
-
-// Recall returns a verdict that will do for a question that supposes nothing, or nil.
-func (t *MemoTable) Recall(row int, q *Question) *Verdict {
-	return t.bySignature[q.Signature.memoIndex()][row].recall(q)
-}
-
 // Keep remembers a verdict, perhaps in place of another signature's.
-func (t *MemoTable) Keep(row int, v *Verdict) { t.bySignature[v.signature.memoIndex()][row].Store(v) }
+func (m *Memo) Keep(v *Verdict) { m.bySignature[v.signature.id%memoSize].Store(v) }
 
-// Clear forgets a row's verdicts.
-func (t *MemoTable) Clear(row int) {
-	for _, column := range &t.bySignature {
-		if column[row].Load() != nil {
-			column[row].Store(nil)
-		}
+// Clear forgets every verdict.
+func (m *Memo) Clear() {
+	for i := range m.bySignature {
+		m.bySignature[i].Store(nil)
 	}
 }

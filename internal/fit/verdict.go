@@ -51,11 +51,12 @@ var causes = [...]struct{ label, message string }{
 
 // Verdict is the answer to a Question. It is shared, and must not be changed.
 type Verdict struct {
-	signature *Signature
 	Finding
 	// Message explains a refusal. It leaves out the node's own numbers, so that
 	// the scheduler can add up equal messages across nodes.
 	Message string
+
+	signature *Signature
 }
 
 // Finding is the part of a Verdict that differs from node to node.

@@ -82,7 +82,7 @@ type NodeView struct {
 	running []*numa.Holding
 
 	// The rest is worked out when first needed, and follows from the above.
-	memo     [memoSize]remembered
+	memo     Memo
 	likely   atomic.Pointer[likelyState]
 	forecast atomic.Pointer[orders.Forecast]
 }
