@@ -9,37 +9,16 @@ import (
 // byUID tracks pods under an NRT that lists each pod with what it holds.
 type byUID struct{}
 
-// onNRT looks for the pods that are not pinned only if the pinned ones leave some
-// entry unexplained. They are the most, and on a full cluster the UID of each is a
-// miss in the CPU's caches.
 func (t byUID) onNRT(n *node, _ receivedNRT) {
-	snapshot := n.nrt.Snapshot
-	unexplained := len(snapshot.Pods)
 	for _, p := range n.pods {
-		if p.signature == nil {
-			continue
-		}
-		if t.setEntry(n, p, snapshot.Pod(p.uid)); p.entry != nil {
-			unexplained--
-		}
-	}
-	for _, p := range n.pods {
-		switch {
-		case p.signature != nil:
-		case unexplained > 0:
-			t.setEntry(n, p, snapshot.Pod(p.uid))
-		default:
-			t.setEntry(n, p, nil)
-		}
+		t.lookUp(n, p)
 	}
 }
 
-func (t byUID) onPod(n *node, p *pod, isNew bool) bool {
-	return isNew && t.setEntry(n, p, n.nrt.Snapshot.Pod(p.uid))
-}
+func (t byUID) onPod(n *node, p *pod, isNew bool) bool { return isNew && t.lookUp(n, p) }
 
-func (byUID) setEntry(n *node, p *pod, entry *nrt.Pod) (changed bool) {
-	if p.entry = entry; entry != nil {
+func (byUID) lookUp(n *node, p *pod) (changed bool) {
+	if n.nrt.Snapshot.Pod(p.uid) != nil {
 		return n.apply(p, nrtLists)
 	}
 	return n.apply(p, nrtOmits)
@@ -52,9 +31,9 @@ func (t byUID) describe(n *node) []fit.Pod {
 	snapshot := n.nrt.Snapshot
 	pods, known := make([]fit.Pod, 0, len(snapshot.Pods)+1), 0
 	for _, p := range n.pods {
-		if p.entry != nil {
+		if holds := snapshot.Pod(p.uid); holds != nil {
 			d := n.describe(p)
-			d.Holds, d.Releases = p.entry, t.releases(n, p, p.entry)
+			d.Holds, d.Releases = holds, t.releases(n, p, holds)
 			pods, known = append(pods, d), known+1
 		} else if n.wantsZones(p) {
 			pods = append(pods, n.describe(p))

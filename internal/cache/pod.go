@@ -10,7 +10,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/nrt"
 	"github.com/numafit/numafit/internal/numa"
 	"github.com/numafit/numafit/internal/podinfo"
 )
@@ -22,8 +21,6 @@ type pod struct {
 	namespace, name string
 	// signature is nil if the pod is not pinned.
 	signature *fit.Signature
-	// entry is the pod's record in the node's NRT, or nil. Only byUID keeps it up to date.
-	entry *nrt.Pod
 	// otherSizes are what the pod asked for earlier, if the kubelet may have admitted it with those.
 	otherSizes []*numa.Demand
 	priority   int32
@@ -75,9 +72,8 @@ func (n *node) log(p *pod, cause event) {
 // isCharged tells whether the pod is pinned and may be missing from the NRT.
 func (p *pod) isCharged() bool { return p.signature != nil && p.isAssumed() }
 
-// pod finds a pod, or returns nil. Most events are about the newest pods, so it starts with those.
 func (n *node) pod(uid types.UID) *pod {
-	for _, p := range slices.Backward(n.pods) {
+	for _, p := range n.pods {
 		if p.uid == uid {
 			return p
 		}

@@ -36,9 +36,9 @@ func (c *Cache) confirm(nodeName string, uids []types.UID, finding event) {
 	}
 	c.update(nodeName, func(n *node) {
 		for _, uid := range uids {
-			if entry := n.nrt.Snapshot.Pod(uid); entry != nil && n.pod(uid) == nil {
+			if n.pod(uid) == nil && n.nrt.Snapshot.Pod(uid) != nil {
 				p := n.add(&v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: uid}}, nil, bound)
-				byUID{}.setEntry(n, p, entry)
+				n.apply(p, nrtLists)
 				n.apply(p, finding)
 			}
 		}

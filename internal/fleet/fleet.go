@@ -65,14 +65,8 @@ type host struct {
 	totals *placement.Node
 }
 
-// index finds a pod, or returns -1. Most events are about the newest pods, so it starts with those.
 func (h *host) index(pod *v1.Pod) int {
-	for i, other := range slices.Backward(h.pods) {
-		if other.UID == pod.UID {
-			return i
-		}
-	}
-	return -1
+	return slices.IndexFunc(h.pods, func(other *v1.Pod) bool { return other.UID == pod.UID })
 }
 
 // New returns a fleet that knows no pods yet.
