@@ -184,9 +184,13 @@ func TestClaimsAreLeftOutWhereTheClusterServesNoDRA(t *testing.T) {
 	// 1.34 is the last release whose API server can turn DRA off, with the gates that depend on it.
 	h := harness.Own(t, sandbox.Options{
 		EmulatedVersion: "1.34",
-		APIServerFlags: []string{
-			"--runtime-config=resource.k8s.io/v1=false",
-			"--feature-gates=DynamicResourceAllocation=false,DRAPrioritizedList=false,DRASchedulerFilterTimeout=false,DRAAdminAccess=false,DRAResourceClaimDeviceStatus=false",
+		APIServerFlags:  []string{"--runtime-config=resource.k8s.io/v1=false"},
+		FeatureGates: map[string]bool{
+			"DynamicResourceAllocation":    false,
+			"DRAAdminAccess":               false,
+			"DRAPrioritizedList":           false,
+			"DRAResourceClaimDeviceStatus": false,
+			"DRASchedulerFilterTimeout":    false,
 		},
 	})
 	h.StartUpdater(h.AddNode(harness.Zones(12, 8)))
