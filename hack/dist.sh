@@ -9,7 +9,7 @@ stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 mkdir "$stage/$name"
 # The sandbox looks for the other commands, crds/ and manifests/ beside itself.
-cp -R "$@" bin/crds manifests docs LICENSE README.md CONTRIBUTING.md "$stage/$name"
+cp -R "$@" bin/crds manifests docs LICENSE README.md CHANGELOG.md CONTRIBUTING.md "$stage/$name"
 chmod -R u+w,go-w,a+rX "$stage/$name"
 tar -C "$stage" --owner=0 --group=0 --numeric-owner -czf "dist/$name.tar.gz" "$name"
 

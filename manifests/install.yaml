@@ -463,7 +463,7 @@ spec:
         - operator: Exists
       containers:
         - name: updater
-          image: "localhost/numafit:v0.1.0"
+          image: "localhost/numafit:v0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           ports:
@@ -565,7 +565,7 @@ spec:
         kubernetes.io/os: linux
       containers:
         - name: controller
-          image: "localhost/numafit:v0.1.0"
+          image: "localhost/numafit:v0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           ports:
@@ -681,7 +681,7 @@ spec:
               app.kubernetes.io/component: scheduler
       containers:
         - name: scheduler
-          image: "localhost/numafit:v0.1.0"
+          image: "localhost/numafit:v0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           ports:
