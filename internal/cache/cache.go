@@ -99,6 +99,8 @@ type Cache struct {
 	// reserved has where we placed each pod, until the pod watch shows it bound.
 	// That is more than one node only after a binding whose outcome is unknown.
 	reserved map[types.UID][]*node
+	// kept has the node that is kept for each of some pods.
+	kept map[types.UID]*node
 	// timed has the nodes whose view changes at some deadline.
 	timed sets.Set[*node]
 }
@@ -114,6 +116,7 @@ func New(options Options) *Cache {
 		options:  options,
 		unknown:  fit.NewView(fit.Node{AwaitsNRT: options.WithoutNRT != Allow}),
 		reserved: map[types.UID][]*node{},
+		kept:     map[types.UID]*node{},
 		timed:    sets.New[*node](),
 	}
 	c.rebuildDirectory()

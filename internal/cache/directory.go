@@ -44,7 +44,7 @@ var (
 func (c *Cache) Check(obj *v1.Node, q fit.Question) (*fit.NodeView, *fit.Verdict) {
 	r, found := probe(*c.directory.rows.Load(), obj)
 	view := r.view.Load()
-	if !found || view == nil || q.Supposes() {
+	if !found || view == nil || len(q.Nominated) > 0 {
 		view = c.View(obj.Name)
 		return view, view.Check(q)
 	}

@@ -71,7 +71,7 @@ func TestAPassDoesNotAnswerAQuestionThatSupposesSomething(t *testing.T) {
 	if _, verdict := n.Cache.Check(obj, q); !verdict.Fits() {
 		t.Fatalf("the idle node says %q", verdict.Message)
 	}
-	q.Nominated = []*fit.Signature{q.Signature}
+	q.Nominated = []fit.Nominee{{Signature: q.Signature}}
 	if _, verdict := n.Cache.Check(obj, q); verdict.Cause != fit.Nominated {
 		t.Errorf("beside a nominated pod the verdict is %+v", verdict)
 	}

@@ -7,24 +7,31 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// KeepFor closes a node to other pinned pods while members of a pod group are
-// reserved there one after another. It opens again once each of them has been
-// reserved or unreserved, or after the given time.
-func (c *Cache) KeepFor(nodeName string, members []types.UID, atMost time.Duration) {
-	c.update(nodeName, func(n *node) { n.keptFor, n.keptUntil = members, c.options.Clock.Now().Add(atMost) })
+// KeepFor closes a node to other pinned pods, so that a gang's member whose binding
+// failed finds its room again. The node opens once the pod is reserved on any node, or
+// after the given time.
+func (c *Cache) KeepFor(nodeName string, member types.UID, atMost time.Duration) {
+	c.update(nodeName, func(n *node) {
+		n.keptFor, n.keptUntil = append(slices.Clip(n.keptFor), member), c.options.Clock.Now().Add(atMost)
+		c.kept[member] = n
+	})
 }
 
-// stopKeepingFor tells whether the node was kept for a pod.
-func (n *node) stopKeepingFor(uid types.UID) bool {
-	i := slices.Index(n.keptFor, uid)
-	if i >= 0 {
-		n.keptFor = slices.Delete(slices.Clone(n.keptFor), i, i+1) // Views share the old list.
+func (c *Cache) stopKeepingFor(uid types.UID) {
+	if n := c.kept[uid]; n != nil {
+		delete(c.kept, uid)
+		n.keptFor = slices.DeleteFunc(slices.Clone(n.keptFor), func(other types.UID) bool { return other == uid }) // Views share the old list.
+		if c.find(n.name) == n {
+			n.publish()
+		}
 	}
-	return i >= 0
 }
 
 func (n *node) keptAt(now time.Time) []types.UID {
-	if len(n.keptFor) == 0 || !n.holdsUntil(n.keptUntil, now) {
+	if len(n.keptFor) == 0 || !n.holdsUntil(n.keptUntil, now) || n.object == nil {
+		for _, uid := range n.keptFor {
+			delete(n.cache.kept, uid)
+		}
 		n.keptFor = nil
 	}
 	return n.keptFor

@@ -87,6 +87,7 @@ const (
 	// From the scheduler, and from its live reads.
 	bindingStored  event = "its binding is stored"
 	bindingFailed  event = "its binding failed, or the reply was lost"
+	bindingNotSent event = "its binding was not sent"
 	reservedAgain  event = "it is reserved here again"
 	foundUnbound   event = "a live read shows it unbound"
 	boundElsewhere event = "it is bound to another node"
@@ -128,8 +129,10 @@ func (s podState) after(e event, now orders.Tick) podState {
 		s.binding = bound
 	case boundElsewhere:
 		s.binding = withdrawn
-	case bindingFailed:
-		if s.binding == reserved || s.binding == retried {
+	case bindingFailed, bindingNotSent:
+		if s.binding == reserved && e == bindingNotSent {
+			s.binding = withdrawn
+		} else if s.binding == reserved || s.binding == retried {
 			s.binding, s.failed = unconfirmed, now
 		}
 	case reservedAgain:

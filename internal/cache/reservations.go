@@ -36,10 +36,10 @@ func (c *Cache) reserve(obj *v1.Pod, signature *fit.Signature, nodeName string) 
 		return
 	}
 	n := c.findOrAdd(nodeName)
-	wasKept := n.stopKeepingFor(obj.UID)
+	defer c.stopKeepingFor(obj.UID)
 	if p := n.pod(obj.UID); p != nil {
 		n.apply(p, reservedAgain)
-		if n.followResize(p, obj) || wasKept {
+		if n.followResize(p, obj) {
 			n.publish()
 		}
 		return
@@ -101,11 +101,18 @@ type FailedBinding struct {
 func (c *Cache) Unreserve(uid types.UID, nodeName string) []FailedBinding {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if n := c.find(nodeName); n != nil && n.stopKeepingFor(uid) {
-		n.publish()
-	}
 	if n, p := c.reservation(uid, nodeName); p != nil {
 		return n.settle(p, bindingFailed)
+	}
+	return nil
+}
+
+// Withdraw is Unreserve for a pod whose binding is known not to have been sent.
+func (c *Cache) Withdraw(uid types.UID, nodeName string) []FailedBinding {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if n, p := c.reservation(uid, nodeName); p != nil {
+		return n.settle(p, bindingNotSent)
 	}
 	return nil
 }
@@ -149,24 +156,4 @@ func (n *node) settle(p *pod, e event) []FailedBinding {
 		n.publish()
 	}
 	return nil
-}
-
-// SyncReservations stands in for Reserve and Unreserve where the framework does
-// not call them. The given pods are all that the scheduler has put on the node.
-func (c *Cache) SyncReservations(nodeName string, objects []*v1.Pod) (failed []FailedBinding) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, obj := range objects {
-		if signature := c.chargeFor(obj); signature != nil {
-			c.reserve(obj, signature, nodeName)
-		}
-	}
-	if n := c.find(nodeName); n != nil {
-		for _, p := range n.pods {
-			if !p.hasEnded() && !slices.ContainsFunc(objects, func(obj *v1.Pod) bool { return obj.UID == p.uid }) {
-				failed = append(failed, n.settle(p, bindingFailed)...)
-			}
-		}
-	}
-	return failed
 }

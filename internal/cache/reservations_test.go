@@ -5,7 +5,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/numafit/numafit/internal/cache"
 	"github.com/numafit/numafit/internal/fit"
@@ -80,18 +79,32 @@ func TestARetryDoesNotEndTheDoubtOverAnEarlierBinding(t *testing.T) {
 	}
 }
 
-func TestANodeIsKeptUntilEachMemberIsSettledOrTimeIsUp(t *testing.T) {
+func TestANodeIsKeptUntilEachMemberIsReservedOrTimeIsUp(t *testing.T) {
 	f := fixture.New(t, cache.Options{}, 8, 8)
 	f.Publish()
 	first, second := f.Pinned(2), f.Pinned(2)
-	f.KeepFor(fixture.NodeName, []types.UID{first.UID, second.UID}, time.Minute)
+	f.KeepFor(fixture.NodeName, first.UID, time.Minute)
+	f.KeepFor(fixture.NodeName, second.UID, time.Minute)
 	f.Reserve(first, f.Question(first).Signature, fixture.NodeName)
 	f.Want(fit.KeptForGroup, 1)
-	f.Unreserve(second.UID, fixture.NodeName)
+	f.Reserve(second, f.Question(second).Signature, "elsewhere")
 	f.Want(fit.None, 1)
 
-	f.KeepFor(fixture.NodeName, []types.UID{second.UID}, time.Minute)
+	f.KeepFor(fixture.NodeName, second.UID, time.Minute)
 	f.Want(fit.KeptForGroup, 1)
 	f.Pass(time.Minute)
 	f.Want(fit.None, 1)
+}
+
+func TestABindingThatWasNotSentEndsNoDoubtOverAnEarlierOne(t *testing.T) {
+	f, pod, _ := failBinding(t)
+	f.Reserve(pod, f.Question(pod).Signature, fixture.NodeName)
+	f.ConfirmBinding(f.Withdraw(pod.UID, fixture.NodeName)[0], pod)
+	f.Want(fit.None, 6)
+
+	f.Place(pod)
+	if failed := f.Withdraw(pod.UID, fixture.NodeName); failed != nil {
+		t.Errorf("%v has to be confirmed", failed)
+	}
+	f.Want(fit.None, 6)
 }

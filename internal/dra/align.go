@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/numa"
@@ -20,6 +21,8 @@ type Question struct {
 	Landing fit.Landing
 	// Strict lets a prioritized list fall to a later entry for the sake of alignment.
 	Strict bool
+	// Budget pays for the search. If it is nil, only the context bounds that.
+	Budget *orders.Budget
 }
 
 // Result sums up an Answer.
@@ -54,7 +57,8 @@ type Answer struct {
 type Pick struct {
 	resourceapi.DeviceRequestAllocationResult
 	// Claim is the claim's place among the pod's. The one for extended resources is last.
-	Claim int
+	Claim    int
+	ClaimUID types.UID
 	// Home has the IDs of the zones that are near the device's users. It is nil if
 	// the device is not judged.
 	Home []int
@@ -63,6 +67,11 @@ type Pick struct {
 // Plan answers a question, and returns the devices for the claims that are not
 // allocated yet, in the allocator's order.
 func (inv *Inventory) Plan(ctx context.Context, q Question) (*Answer, []Pick, error) {
+	if q.Budget != nil {
+		var cancel context.CancelCauseFunc
+		ctx, cancel = withMeter(ctx, q.Budget.MeterWith(freeSteps))
+		defer cancel(nil)
+	}
 	claims := q.Request.claimsOn(q.Node)
 	s := search{Inventory: inv, node: q.Node, landing: &q.Landing}
 	s.open = slices.DeleteFunc(slices.Clone(claims), func(c claim) bool { return c.Status.Allocation != nil })
@@ -89,7 +98,7 @@ func (inv *Inventory) Plan(ctx context.Context, q Question) (*Answer, []Pick, er
 // judge adds one claim's devices to an answer.
 func (inv *Inventory) judge(a *Answer, q *Question, index int, c *claim, allocation *resourceapi.AllocationResult) (picks []Pick) {
 	for _, result := range allocation.Devices.Results {
-		picks = append(picks, Pick{DeviceRequestAllocationResult: result, Claim: index})
+		picks = append(picks, Pick{DeviceRequestAllocationResult: result, Claim: index, ClaimUID: c.UID})
 		users, zone := inv.locate(c, &result, q.Node.Name, q.Landing.Machine)
 		home, pinned := q.Landing.Home(users)
 		if zone == 0 || !pinned {

@@ -30,7 +30,9 @@ type search struct {
 	node    *v1.Node
 	landing *fit.Landing
 	// open has the claims that are not allocated yet.
-	open      []claim
+	open []claim
+	// labelled has the node's slices, with each device's zone.
+	labelled  []*resourceapi.ResourceSlice
 	allocator structured.Allocator
 }
 
@@ -45,10 +47,10 @@ type allocations []resourceapi.AllocationResult
 // list for that.
 func (s *search) closest(ctx context.Context, strict bool) (allocations, error) {
 	var err error
-	labelled := Labelled(s.SlicesFor(s.node.Name), zoneLabel, func(slice *resourceapi.ResourceSlice, device *resourceapi.Device) (int, bool) {
+	s.labelled = Labelled(s.Reachable(s.node), zoneLabel, func(slice *resourceapi.ResourceSlice, device *resourceapi.Device) (int, bool) {
 		return s.Attributes.ZoneOf(slice.Spec.Driver, device)
 	})
-	if s.allocator, err = structured.NewAllocator(ctx, s.features, s.allocated, s.classes, labelled, s.expressions); err != nil {
+	if s.allocator, err = structured.NewAllocator(ctx, s.features, s.allocated, s.classes, s.labelled, s.expressions); err != nil {
 		return nil, err
 	}
 	parts, hasLists := s.parts()
@@ -101,6 +103,9 @@ func (s *search) allocate(ctx context.Context, confined []part) (allocations, er
 		if home, pinned := s.landing.Home(s.open[p.claim].users[p.request]); pinned {
 			keepOutOf(&claims[p.claim].Spec.Devices.Requests[p.request], idsOf(s.landing.Machine, ^home))
 		}
+	}
+	if s.tooFewDevices(ctx, claims) {
+		return nil, nil
 	}
 	results, err := s.allocator.Allocate(ctx, s.node, claims)
 	if errors.Is(err, structured.ErrFailedAllocationOnNode) {

@@ -7,6 +7,10 @@
 //	request.go    which claims a pod has, and which containers use them
 //	zones.go      the zone of a device
 //	inventory.go  the cluster's devices at one moment
+//	reach.go      the slices that one node can use
+//	after.go      the same, once other pods have picked devices
+//	count.go      claims that fail for want of devices, with no search
+//	work.go       the limits on a search
 //	allocate.go   the stock allocator, confined to some zones
 //	align.go      the answer for one pod on one node
 //	remember.go   the answers that are kept

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
@@ -128,7 +127,7 @@ func (m *machine) want(pod *v1.Pod, strict bool, result dra.Result, devices ...s
 
 	answer, picks, err := inventory.Plan(m.t.Context(), q)
 	fixture.Must(m.t, err)
-	remembered, err := inventory.Align(m.t.Context(), q, time.Minute)
+	remembered, err := inventory.Align(m.t.Context(), q)
 	fixture.Must(m.t, err)
 	var got []string
 	for _, pick := range picks {

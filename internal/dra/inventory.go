@@ -50,9 +50,9 @@ type Inventory struct {
 	all    []*resourceapi.ResourceSlice
 	byNode map[string][]*resourceapi.ResourceSlice
 	// shared has the slices that do not belong to one node.
-	shared []*resourceapi.ResourceSlice
-	// sharedKey stands for all that is the same for every node.
-	sharedKey func() key
+	shared      []*resourceapi.ResourceSlice
+	sharedPools func() map[poolID]*sharedPool
+	classesKey  func() key
 }
 
 // Inventory indexes slices by node. It changes none of its arguments, and neither may the caller.
@@ -65,11 +65,11 @@ func (a *Aligner) Inventory(all []*resourceapi.ResourceSlice, classes structured
 			inv.shared = append(inv.shared, slice)
 		}
 	}
-	inv.sharedKey = sync.OnceValue(inv.keyOfShared)
+	inv.sharedPools, inv.classesKey = sync.OnceValue(inv.indexShared), sync.OnceValue(inv.keyOfClasses)
 	return inv
 }
 
-// SlicesFor returns the slices that an allocation on a node depends on.
+// SlicesFor returns a node's own slices, and all that belong to no one node.
 func (inv *Inventory) SlicesFor(nodeName string) []*resourceapi.ResourceSlice {
 	return slices.Concat(inv.ownSlices(nodeName), inv.shared)
 }
@@ -79,9 +79,7 @@ func (inv *Inventory) SlicesFor(nodeName string) []*resourceapi.ResourceSlice {
 func (inv *Inventory) ownSlices(nodeName string) []*resourceapi.ResourceSlice {
 	local := inv.byNode[nodeName]
 	inPoolOf := func(a *resourceapi.ResourceSlice) func(*resourceapi.ResourceSlice) bool {
-		return func(b *resourceapi.ResourceSlice) bool {
-			return a.Spec.Driver == b.Spec.Driver && a.Spec.Pool.Name == b.Spec.Pool.Name
-		}
+		return poolID{a.Spec.Driver, a.Spec.Pool.Name}.has
 	}
 	isPartial := func(slice *resourceapi.ResourceSlice) bool {
 		missing := slice.Spec.Pool.ResourceSliceCount
@@ -102,9 +100,13 @@ func (inv *Inventory) ownSlices(nodeName string) []*resourceapi.ResourceSlice {
 
 // ZoneOf returns the ID of the zone of a device that is allocated on a node.
 func (inv *Inventory) ZoneOf(nodeName string, result *resourceapi.DeviceRequestAllocationResult) (id int, known bool) {
-	generation := int64(-1)
-	for _, slice := range inv.SlicesFor(nodeName) {
-		if spec := &slice.Spec; spec.Driver == result.Driver && spec.Pool.Name == result.Pool && spec.Pool.Generation > generation {
+	pool, generation := poolID{result.Driver, result.Pool}, int64(-1)
+	candidates := inv.ownSlices(nodeName)
+	if shared := inv.sharedPools()[pool]; shared != nil {
+		candidates = slices.Concat(candidates, shared.slices)
+	}
+	for _, slice := range candidates {
+		if spec := &slice.Spec; pool.has(slice) && spec.Pool.Generation > generation {
 			if i := slices.IndexFunc(spec.Devices, func(d resourceapi.Device) bool { return d.Name == result.Device }); i >= 0 {
 				id, known = inv.Attributes.ZoneOf(spec.Driver, &spec.Devices[i])
 				generation = spec.Pool.Generation

@@ -2,8 +2,8 @@ package dra
 
 import (
 	"context"
+	"errors"
 	"hash/maphash"
-	"time"
 
 	resourceapi "k8s.io/api/resource/v1"
 	draapi "k8s.io/dynamic-resource-allocation/api"
@@ -21,38 +21,43 @@ var seed = maphash.MakeSeed()
 // key is a hash. Zero stands for something that cannot be remembered.
 type key uint64
 
-// Align is Plan without the devices, from memory if it can. It fails if the search
-// takes longer than the timeout.
-func (inv *Inventory) Align(ctx context.Context, q Question, timeout time.Duration) (*Answer, error) {
+type remembered struct {
+	answer *Answer
+	err    error
+}
+
+// Align is Plan without the devices, from memory if it can.
+func (inv *Inventory) Align(ctx context.Context, q Question) (*Answer, error) {
 	if len(q.Landing.Containers) == 0 {
 		return &Answer{}, nil
 	}
 	k := inv.keyOf(&q)
 	if known, found := inv.answers.Get(k); found {
-		answer, _ := known.(*Answer)
-		return answer, nil
+		r, _ := known.(remembered)
+		return r.answer, r.err
 	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
 	answer, _, err := inv.Plan(ctx, q)
-	if err == nil && k != 0 {
-		inv.answers.Add(k, answer)
+	if k != 0 && (err == nil || errors.Is(err, ErrTooComplex)) {
+		inv.answers.Add(k, remembered{answer, err})
 	}
 	return answer, err
 }
 
 func (inv *Inventory) keyOf(q *Question) key {
-	own, shared := inv.keyOfSlices(inv.ownSlices(q.Node.Name)), inv.sharedKey()
-	if own == 0 || shared == 0 {
+	devices, classes := inv.keyOfSlices(inv.Reachable(q.Node)), inv.classesKey()
+	if devices == 0 || classes == 0 {
 		return 0
 	}
 	var h maphash.Hash
 	h.SetSeed(seed)
-	maphash.WriteComparable(&h, [...]key{own, shared, q.Request.key})
+	maphash.WriteComparable(&h, [...]key{devices, classes, q.Request.key})
 	maphash.WriteComparable(&h, q.Strict)
 	maphash.WriteComparable(&h, q.Node.Name)
 	if len(inv.shared) > 0 {
 		maphash.WriteComparable(&h, q.Node.ResourceVersion) // They may select nodes by label.
+	}
+	for _, feature := range q.Node.Status.DeclaredFeatures {
+		maphash.WriteComparable(&h, feature) // Some devices need one.
 	}
 	for _, e := range q.Request.extended {
 		maphash.WriteComparable(&h, e.servedByPlugin(q.Node))
@@ -67,12 +72,12 @@ func (inv *Inventory) keyOf(q *Question) key {
 	return key(h.Sum64())
 }
 
-func (inv *Inventory) keyOfShared() key {
-	k := inv.keyOfSlices(inv.shared)
+func (inv *Inventory) keyOfClasses() key {
 	classes, err := inv.classes.List()
-	if k == 0 || err != nil {
+	if err != nil {
 		return 0
 	}
+	k := key(1)
 	for _, class := range classes {
 		k += key(maphash.Comparable(seed, [...]string{class.Name, class.ResourceVersion}))
 	}

@@ -242,7 +242,22 @@ func TestAfterTheDeadlineAnotherNodeIsTriedAndThenNoneForAWhile(t *testing.T) {
 		w.clock.Step(time.Second)
 		w.wantDue("large")
 	}
-	w.wantTold("near 1", "near expired", "far 2", "far expired", "near 1")
+	w.wantTold("near 1", "near expired", "far 2", "far expired", "near 1", "near expired")
+}
+
+func TestAPodThatIsNeverTriedAgainLosesItsPlaceInLine(t *testing.T) {
+	w := newWorld(t)
+	w.node("a", job(5), job(5))
+	first, gated, last := w.overdue("first"), w.overdue("gated"), w.overdue("last")
+	w.attempt(first, "a")
+	w.attempt(gated, "")
+	w.attempt(last, "")
+	delete(w.pending, "first")
+	w.wantDue("gated")
+	w.clock.Step(time.Minute)
+	w.wantDue("gated")
+	w.wantDue("last")
+	w.attempt(last, "a")
 }
 
 func TestPodsTakeTurnsAtTheBound(t *testing.T) {

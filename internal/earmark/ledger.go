@@ -77,6 +77,8 @@ type waiter struct {
 	notBefore time.Time
 	// wakeAt is when the pod needs another attempt.
 	wakeAt time.Time
+	// woken is set from then until that attempt.
+	woken bool
 	// inLine is set while only the bound on earmarked nodes is in the pod's way.
 	inLine bool
 	// maxNodes is that bound, as of the pod's last attempt.
@@ -120,13 +122,11 @@ func (l *Ledger) Decide(a Attempt) (Earmark, bool) {
 			w.earmark, l.nodes[e.Node] = e, true
 		}
 	}
-	w.pod, w.maxNodes, w.inLine = a.Pod, maxNodes, false
+	w.pod, w.maxNodes, w.inLine, w.woken = a.Pod, maxNodes, false, false
 
+	l.expire(w, now)
 	switch e := w.earmark; {
 	case e.Node == "":
-	case !now.Before(e.Until):
-		w.since, w.tried = now, append(w.tried, e.Node)
-		l.end(w, Expired)
 	case !a.canDrain(e.Node):
 		l.end(w, Cancelled)
 	default:
@@ -157,6 +157,14 @@ func (l *Ledger) begin(w *waiter, a *Attempt, now time.Time) {
 		// Every node has been tried. A pause before the next round keeps the pod from
 		// closing its only node for good.
 		w.tried, w.notBefore = nil, w.wakeAt
+	}
+}
+
+// expire ends an earmark whose deadline has passed.
+func (l *Ledger) expire(w *waiter, now time.Time) {
+	if e := w.earmark; e.Node != "" && !now.Before(e.Until) {
+		w.since, w.tried = now, append(w.tried, e.Node)
+		l.end(w, Expired)
 	}
 }
 
@@ -210,7 +218,9 @@ func (l *Ledger) Due() map[string]*v1.Pod {
 	maps.DeleteFunc(l.waiters, func(_ types.UID, w *waiter) bool { return !l.stillWaits(w) })
 	wake := func(w *waiter) {
 		if !now.Before(w.wakeAt) {
-			due[string(w.pod.UID)], w.wakeAt = w.pod, now.Add(wakeAgainAfter)
+			// A pod that the queue holds back must not keep its place in line.
+			w.inLine = w.inLine && !w.woken
+			due[string(w.pod.UID)], w.wakeAt, w.woken = w.pod, now.Add(wakeAgainAfter), true
 		}
 	}
 	var line []*waiter
@@ -245,6 +255,8 @@ func (l *Ledger) stillWaits(w *waiter) bool {
 		// The scheduler makes no more attempts for it.
 		l.end(w, Cancelled)
 		return false
+	case w.earmark.Node != "" && !l.options.Clock.Now().Before(w.earmark.Until):
+		l.expire(w, l.options.Clock.Now())
 	case w.earmark.Node == "":
 		// A pod that has preempted others must not keep its place in line.
 		w.inLine = w.inLine && pod.Status.NominatedNodeName == ""

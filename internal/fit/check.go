@@ -4,8 +4,6 @@ import (
 	"slices"
 	"sync"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/numafit/numafit/internal/numa"
 	"github.com/numafit/numafit/internal/orders"
 	"github.com/numafit/numafit/internal/score"
@@ -14,11 +12,7 @@ import (
 // Question asks whether a pod fits a node. Only Signature is required.
 type Question struct {
 	Signature *Signature
-
-	// Evicted are pods on the node to suppose gone.
-	Evicted []types.UID
-	// Nominated are pods that wait for the node, and get its room first.
-	Nominated []*Signature
+	Nominated []Nominee
 
 	// Scorer, if set, rates the pod's placement.
 	Scorer *score.Scorer
@@ -29,10 +23,7 @@ type Question struct {
 	Budget *orders.Budget
 }
 
-// Supposes tells whether the question supposes any pod gone or added.
-func (q *Question) Supposes() bool { return len(q.Evicted)+len(q.Nominated) > 0 }
-
-// plain returns the question with nothing supposed, and with no leave to be quick.
+// plain returns the question without Nominated and Quick.
 func (q Question) plain() Question {
 	return Question{Signature: q.Signature, Scorer: q.Scorer, Budget: q.Budget}
 }
@@ -41,11 +32,11 @@ func (q Question) plain() Question {
 // which the kubelet may see the node's pending events, it admits the pod and
 // every assumed pod that it would have admitted without it.
 //
-// A question that supposes nothing is answered from memory the second time, and
+// A question with no nominated pods is answered from memory the second time, and
 // on a node with no pending events it does not allocate the first time either.
 func (v *NodeView) Check(q Question) *Verdict {
-	if q.Supposes() {
-		return v.checkSupposing(q)
+	if len(q.Nominated) > 0 {
+		return v.checkBesideNominees(q)
 	}
 	if verdict := v.memo.Recall(&q); verdict != nil {
 		return verdict

@@ -45,7 +45,7 @@ func TestAVerdictNamesTheZonesThatTheKubeletGives(t *testing.T) {
 		t.Errorf("beside an assumed pod: got the zones %b, want zone 1", got)
 	}
 	f.Publish()
-	if got := f.View(fixture.NodeName).Check(evicting(q, victim.UID)).Zones; got != 1<<0 {
+	if got := checkEvicting(f.View(fixture.NodeName), q, victim.UID).Zones; got != 1<<0 {
 		t.Errorf("with that pod evicted: got the zones %b, want zone 0", got)
 	}
 }

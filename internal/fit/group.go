@@ -10,85 +10,106 @@ import (
 // maxTurnChecks bounds the search for an order of admission on one node.
 const maxTurnChecks = 256
 
-// Group is the part of a pod group that a trial has put on one node.
+// Group is the members of a pod group that have been put on one node. All of them
+// fit. It never changes.
+//
+// A single pod that fits only after another can simply wait. A group cannot, as it
+// is placed all at once. So if its members fit in only some orders of admission, the
+// group has one of those.
 type Group struct {
-	Members []*Signature
-	// AllowTurns says that the caller can bind the members in a given order.
-	AllowTurns bool
+	// start is the node without the members, and together is the node with all of them.
+	start, together *NodeView
+	members         []*Signature
+	// Turns is nil if the order of admission does not matter.
+	Turns Turns
 }
 
-// Turns has a number from 1 for each member of a group. A member may be bound once
-// those with lower numbers are admitted. It is nil if the order does not matter.
+// Turns has a number for each member of a group. A member may be bound once those
+// with lower numbers are admitted. Members that get nothing from a zone have 0.
 type Turns []int
 
-// CheckInGroup is Check for a pod that joins members of its own pod group on the
-// node. All of them have to fit, and the verdict may be about any one of them.
-//
-// A single pod that fits only after another can simply wait. A group cannot, as
-// it is placed all at once. So if the members fit in only some orders of
-// admission, this returns one, with the new pod as the last entry.
-func (v *NodeView) CheckInGroup(q Question, g Group) (*Verdict, Turns) {
-	s := q.Signature
-	if verdict := v.precheck(s); verdict != nil {
-		return verdict, nil
+// NewGroup returns a group with no members on the node.
+func (v *NodeView) NewGroup() *Group { return &Group{start: v, together: v} }
+
+// Start returns the node without the members.
+func (g *Group) Start() *NodeView { return g.start }
+
+// Group returns the group with the given members, or nil if they do not fit. q is
+// asked for each of them.
+func (v *NodeView) Group(q Question, members []*Signature) (*Group, *Verdict) {
+	g := v.NewGroup()
+	if last := len(members) - 1; len(slices.Compact(slices.Clone(members))) == 1 {
+		// Any one of several replicas may be admitted first, so checking the last checks them all.
+		for _, member := range members[:last] {
+			g.together = g.together.plus(member, turnTick(1))
+		}
+		g.members, members = members[:last], members[last:]
 	}
-	start, ok := v.supposingForGroup(q)
-	if !ok {
-		return s.verdict(Finding{Cause: Nominated}), nil
+	var verdict *Verdict
+	for _, q.Signature = range members {
+		if g, verdict = g.With(q); g == nil {
+			break
+		}
+	}
+	return g, verdict
+}
+
+// With returns the group with one more member, or nil if that does not fit. The
+// verdict may be about any of the members.
+func (g *Group) With(q Question) (*Group, *Verdict) {
+	s := q.Signature
+	members := append(slices.Clip(g.members), s)
+	if verdict := g.start.precheck(s); verdict != nil {
+		if !verdict.Fits() {
+			return nil, verdict
+		}
+		next := &Group{start: g.start, together: g.together, members: members}
+		if g.Turns != nil {
+			next.Turns = append(slices.Clip(g.Turns), 0)
+		}
+		return next, verdict
 	}
 
-	members := append(slices.Clip(g.Members), s)
-	verdict := start.checkTogether(q, members)
-	orderMayHelp := slices.Contains([]Cause{Rejected, Misaligned, Spoils, TooManyAssumed}, verdict.Cause) && !verdict.Unresolvable
-	if !g.AllowTurns || !orderMayHelp || !slices.ContainsFunc(members, func(m *Signature) bool { return m != s }) {
-		return verdict, nil
+	next := &Group{start: g.start, together: g.together.plus(s, turnTick(1)), members: members}
+	verdict := g.together.Check(q)
+	if verdict.Fits() && g.Turns == nil {
+		return next, verdict
+	}
+	orderMayHelp := slices.Contains([]Cause{None, Rejected, Misaligned, Spoils, TooManyAssumed, Nominated}, verdict.Cause) && !verdict.Unresolvable
+	if !orderMayHelp || !slices.ContainsFunc(members, func(m *Signature) bool { return m != s && g.start.pinsFor(m) }) {
+		return nil, verdict
+	}
+	start, cause := g.start.withNominees(q)
+	if cause != None {
+		return nil, s.verdict(Finding{Cause: cause})
 	}
 	search := turnSearch{q: q, members: members, turns: make(Turns, len(members)), checksLeft: maxTurnChecks}
-	if !search.extend(start, nil, 0) {
-		return verdict, nil
+	switch {
+	case search.extend(start, nil, 0):
+		// Turns take time, so a node that needs none is better.
+		found := search.newcomer.Finding
+		found.Score = score.InDoubt(found.Score)
+		next.Turns = search.turns
+		return next, s.verdict(found)
+	case search.gaveUp:
+		return nil, s.OverBudget()
+	case verdict.Fits():
+		return nil, s.verdict(Finding{Cause: Spoils})
 	}
-	// Turns take time, so a node that needs none is better.
-	found := search.newcomer.Finding
-	found.Score = score.InDoubt(found.Score)
-	return s.verdict(found), search.turns
+	return nil, verdict
 }
 
-// supposingForGroup is supposing for the members of a pod group.
-func (v *NodeView) supposingForGroup(q Question) (*NodeView, bool) {
-	start := v.withHistory(v.history)
-	// As for a single pod, nobody is evicted where the room could go to a pod that is
-	// yet to be admitted, or where room is about to show anyway.
-	if len(q.Evicted) > 0 && !v.awaitsAdmission() && !v.hasPod(func(p *Pod) bool { return p.Lingers || p.mayHaveEndedUnseen() }) {
-		start.history, start.running = v.without(q, func(p *Pod) bool { return slices.Contains(q.Evicted, p.UID) }), nil
-	}
-	return start, addNominated(&start.history, q)
+// Check is With for a caller that needs only the verdict.
+func (g *Group) Check(q Question) *Verdict {
+	_, verdict := g.With(q)
+	return verdict
 }
 
-// checkTogether checks that the members fit whatever their order.
-func (v *NodeView) checkTogether(q Question, members []*Signature) *Verdict {
-	last := len(members) - 1
-	for _, member := range members[:last] {
-		if verdict := v.Check(Question{Signature: member, Budget: q.Budget}); !verdict.Fits() {
-			return verdict
-		}
-		v = v.plus(member, 1)
-	}
-	return v.Check(q.plain())
-}
+// Landing is [NodeView.Landing] for a pod that comes after the members.
+func (g *Group) Landing(q Question) (Landing, bool) { return g.together.Landing(q) }
 
 // turnTick is when the members of a turn are bound. They are admitted a tick later.
 func turnTick(turn int) orders.Tick { return evictionTick + orders.Tick(2*turn) }
-
-// plus returns the view with a member that is bound in the given turn.
-func (v *NodeView) plus(member *Signature, turn int) *NodeView {
-	if !v.history.Machine.Wants(member.Demand) {
-		return v
-	}
-	next := v.withHistory(v.history)
-	addAdmission(&next.history, member, turnTick(turn))
-	next.assumed++
-	return next
-}
 
 // after returns the view once the members of a turn are admitted.
 func (v *NodeView) after(turn int) *NodeView {
@@ -110,6 +131,8 @@ type turnSearch struct {
 	// turns has 0 for the members that the order so far leaves out.
 	turns      Turns
 	checksLeft int
+	// gaveUp is set once some order was left untried for a limit on the work.
+	gaveUp bool
 	// newcomer is the verdict on the last of members, at its place in the order.
 	newcomer *Verdict
 }
@@ -118,10 +141,11 @@ type turnSearch struct {
 func (s *turnSearch) extend(v *NodeView, previous *Signature, turn int) bool {
 	var tried []*Signature
 	for i, member := range s.members {
-		if s.turns[i] != 0 || slices.Contains(tried, member) {
+		if s.turns[i] != 0 || slices.Contains(tried, member) || !v.pinsFor(member) {
 			continue
 		}
 		if tried = append(tried, member); s.checksLeft == 0 {
+			s.gaveUp = true
 			return false
 		}
 		s.checksLeft--
@@ -131,12 +155,13 @@ func (s *turnSearch) extend(v *NodeView, previous *Signature, turn int) bool {
 		}
 		verdict := view.Check(Question{Signature: member, Scorer: s.q.Scorer, Budget: s.q.Budget})
 		if !verdict.Fits() {
+			s.gaveUp = s.gaveUp || verdict.HitLimit()
 			continue
 		}
 		if s.turns[i] = itsTurn; i == len(s.members)-1 {
 			s.newcomer = verdict
 		}
-		if s.extend(view.plus(member, itsTurn), member, itsTurn) {
+		if s.extend(view.plus(member, turnTick(itsTurn)), member, itsTurn) {
 			return true
 		}
 		s.turns[i] = 0

@@ -12,6 +12,7 @@ import (
 
 	"github.com/numafit/numafit/internal/cache"
 	"github.com/numafit/numafit/internal/fit"
+	"github.com/numafit/numafit/internal/orders"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 	"github.com/numafit/numafit/test/fixture"
@@ -29,20 +30,63 @@ func TestMembersGetTurnsOnlyIfTheirOrderMatters(t *testing.T) {
 		{"the large one must come first", []int{4, 8}, true, fit.Turns{2, 1}},
 		{"also if it was placed first", []int{8, 4}, true, fit.Turns{1, 2}},
 		{"equivalent members share a turn", []int{2, 2, 8}, true, fit.Turns{2, 2, 1}},
+		{"a member that pins nothing comes first", []int{0, 4, 8}, true, fit.Turns{0, 2, 1}},
+		{"or last", []int{4, 8, 0}, true, fit.Turns{2, 1, 0}},
 		{"no order helps", []int{5, 7}, false, nil},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			f := fixture.New(t, cache.Options{}, 8, 4)
 			f.Publish()
-			group, last := fit.Group{AllowTurns: true}, len(tc.sizes)-1
-			for _, cpus := range tc.sizes[:last] {
-				group.Members = append(group.Members, f.Question(f.Pinned(cpus)).Signature)
+			var members []*v1.Pod
+			for _, cpus := range tc.sizes {
+				member := f.Pinned(cpus)
+				if cpus == 0 {
+					member = pods.New("launcher", pods.App("app", pods.Amount("cpu", "500m")))
+				}
+				members = append(members, member)
 			}
-			verdict, turns := f.View(fixture.NodeName).CheckInGroup(f.Question(f.Pinned(tc.sizes[last])), group)
-			if verdict.Fits() != tc.fits || !slices.Equal(turns, tc.turns) {
-				t.Errorf("got the turns %v and %q, want %v", turns, verdict.Message, tc.turns)
+			group, verdict := groupOf(f, members...)
+			if verdict.Fits() != tc.fits || tc.fits && !slices.Equal(group.Turns, tc.turns) {
+				t.Errorf("got the group %+v and %q, want the turns %v", group, verdict.Message, tc.turns)
 			}
 		})
+	}
+}
+
+// groupOf puts members on a node until one does not fit, within one budget.
+func groupOf(f *fixture.Node, members ...*v1.Pod) (group *fit.Group, verdict *fit.Verdict) {
+	group, budget := f.View(fixture.NodeName).NewGroup(), orders.NewBudget()
+	for _, member := range members {
+		budget.AddMember()
+		if group, verdict = group.With(fit.Question{Signature: f.Question(member).Signature, Budget: budget}); group == nil {
+			break
+		}
+	}
+	return group, verdict
+}
+
+func TestMembersDoNotWaitForEachOtherOnANodeThatTakesOnePodAtATime(t *testing.T) {
+	f := fixture.New(t, cache.Options{OneAtATime: true}, 16, 16)
+	f.Publish()
+	if _, verdict := groupOf(f, f.Pinned(2), f.Pinned(2)); !verdict.Fits() {
+		t.Error(verdict.Message)
+	}
+	f.Place(f.Pinned(2))
+	if _, verdict := groupOf(f, f.Pinned(2)); verdict.Cause != fit.NotAlone {
+		t.Errorf("beside another pod in flight: got cause %d, want NotAlone", verdict.Cause)
+	}
+}
+
+func TestReplicasWithInitContainersFillANodeWithinOneBudget(t *testing.T) {
+	for _, size := range []int{24, 31} {
+		f := fixture.NewOn(t, cache.Options{},
+			kubelet.Machine{Zones: kubelet.UniformZones(2, 32, 256*kubelet.GiB), ThreadsPerCore: 2},
+			kubelet.Config{TopologyPolicy: kubelet.PolicySingleNUMANode, CPUPolicy: kubelet.CPUStatic, MemoryPolicy: kubelet.MemoryStatic, ReservedCPUCount: 2})
+		f.Publish()
+		replica := pods.New("rank", pods.Init("fetch", pods.CPU(4)), pods.App("app", pods.CPU(4), pods.Memory("2Gi")))
+		if _, verdict := groupOf(f, slices.Repeat([]*v1.Pod{replica}, size)...); !verdict.Fits() {
+			t.Errorf("%d replicas: %s", size, verdict.Message)
+		}
 	}
 }
 
@@ -50,7 +94,7 @@ func TestMembersGetTurnsOnlyIfTheirOrderMatters(t *testing.T) {
 type share struct {
 	*fixture.Node
 	members []*v1.Pod
-	turns   fit.Turns
+	group   *fit.Group
 }
 
 // TestGangsAgainstEveryPlacementAndOrder places gangs on two small nodes as a trial
@@ -69,9 +113,9 @@ func TestGangsAgainstEveryPlacementAndOrder(t *testing.T) {
 			possible, placed := fitsSomehow(nodes, gang), placeGang(t, nodes, gang)
 			for _, n := range nodes {
 				if placed && !n.admitsInTurns(r) {
-					t.Errorf("a member is rejected, with the turns %v", n.turns)
+					t.Errorf("a member is rejected, with the turns %v", n.group.Turns)
 				}
-				if placed && n.turns != nil {
+				if placed && n.group.Turns != nil {
 					tally["bound in turns"]++
 				}
 			}
@@ -105,6 +149,7 @@ func smallNode(t *testing.T, r *rand.Rand) *share {
 	config.TopologyPolicy = fixture.Pick(r, kubelet.PolicySingleNUMANode, kubelet.PolicySingleNUMANode, kubelet.PolicyRestricted)
 	n := &share{Node: fixture.NewOn(t, cache.Options{}, machine, config)}
 	n.Publish()
+	n.group = n.View(fixture.NodeName).NewGroup()
 	return n
 }
 
@@ -127,21 +172,18 @@ func placeGang(t *testing.T, nodes []*share, gang []*v1.Pod) bool {
 	for _, pod := range gang {
 		var best *share
 		var bestScore int64
-		var bestTurns fit.Turns
+		var bestGroup *fit.Group
 		for _, n := range nodes {
-			q, group := n.Question(pod), fit.Group{AllowTurns: true}
+			q := n.Question(pod)
 			q.Scorer = scorer
-			for _, member := range n.members {
-				group.Members = append(group.Members, n.Question(member).Signature)
-			}
-			if verdict, turns := n.View(fixture.NodeName).CheckInGroup(q, group); verdict.Fits() && (best == nil || verdict.Score > bestScore) {
-				best, bestScore, bestTurns = n, verdict.Score, turns
+			if group, verdict := n.group.With(q); verdict.Fits() && (best == nil || verdict.Score > bestScore) {
+				best, bestScore, bestGroup = n, verdict.Score, group
 			}
 		}
 		if best == nil {
 			return false
 		}
-		best.members, best.turns = append(best.members, pod), bestTurns
+		best.members, best.group = append(best.members, pod), bestGroup
 	}
 	return true
 }
@@ -150,8 +192,8 @@ func placeGang(t *testing.T, nodes []*share, gang []*v1.Pod) bool {
 func (n *share) admitsInTurns(r *rand.Rand) bool {
 	for range 4 {
 		indexes := r.Perm(len(n.members))
-		if n.turns != nil {
-			slices.SortStableFunc(indexes, func(a, b int) int { return cmp.Compare(n.turns[a], n.turns[b]) })
+		if n.group.Turns != nil {
+			slices.SortStableFunc(indexes, func(a, b int) int { return cmp.Compare(n.group.Turns[a], n.group.Turns[b]) })
 		}
 		admitted := !slices.ContainsFunc(indexes, func(i int) bool { return !n.Kubelet.Admit(n.members[i]).Admit })
 		n.undo(n.members...)

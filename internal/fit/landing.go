@@ -21,42 +21,16 @@ func (l *Landing) Home(users numa.ContainerSet) (zones numa.Mask, pinned bool) {
 	return l.Demand.Home(l.Containers, users)
 }
 
-// Landing tells where a pod lands, with what the question supposes. It returns
+// Landing tells where a pod lands, after the question's nominated pods. It returns
 // false if the kubelet would reject the pod, or if that is too much work to tell.
 func (v *NodeView) Landing(q Question) (Landing, bool) {
-	if !v.pinsFor(q.Signature) || !q.Supposes() {
-		return v.land(q)
-	}
-	h, ok := v.supposing(q)
-	if !ok {
-		return Landing{}, false
-	}
-	return v.withHistory(h).land(q)
-}
-
-// LandingInGroup is Landing for a pod that comes after members of its pod group.
-func (v *NodeView) LandingInGroup(q Question, members []*Signature) (Landing, bool) {
-	if !v.pinsFor(q.Signature) {
-		return v.land(q)
-	}
-	view, ok := v.supposingForGroup(q)
-	if !ok {
-		return Landing{}, false
-	}
-	for _, member := range members {
-		view = view.plus(member, 1)
-	}
-	return view.land(q)
-}
-
-func (v *NodeView) pinsFor(s *Signature) bool {
-	return v.Snapshot != nil && v.Snapshot.Machine.Wants(s.Demand)
-}
-
-func (v *NodeView) land(q Question) (Landing, bool) {
 	landing := Landing{Demand: q.Signature.Demand}
 	if !v.pinsFor(q.Signature) {
 		return landing, true
+	}
+	v, cause := v.withNominees(q)
+	if cause != None {
+		return Landing{}, false
 	}
 	landing.Machine = v.Snapshot.Machine
 	state, _ := v.likelyState(q.Budget)
@@ -67,6 +41,10 @@ func (v *NodeView) land(q Question) (Landing, bool) {
 	}
 	landing.Containers = slices.Clone(admission.Outcomes[0].Containers)
 	return landing, true
+}
+
+func (v *NodeView) pinsFor(s *Signature) bool {
+	return v.Snapshot != nil && v.Snapshot.Machine.Wants(s.Demand)
 }
 
 // LandsAnew tells whether a pod that waits for its DRA devices and its CPUs to meet

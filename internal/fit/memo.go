@@ -5,7 +5,7 @@ import "sync/atomic"
 // memoSize is for how many signatures a Memo remembers a verdict.
 const memoSize = 32
 
-// Memo remembers one view's verdicts on questions that suppose nothing. The zero
+// Memo remembers one view's verdicts on questions with no nominated pods. The zero
 // value is empty, and safe for concurrent use.
 type Memo struct {
 	bySignature [memoSize]atomic.Pointer[Verdict]

@@ -37,6 +37,9 @@ func (s *Signature) Key() string {
 	return fmt.Sprintf("%d/%s%s", s.MinAlignment, anchorsKey(s.Anchors), s.Demand.Key())
 }
 
+// MindsZones tells whether the pod can be admitted, and still not be aligned as it asks.
+func (s *Signature) MindsZones() bool { return s.MinAlignment != numa.Split || len(s.Anchors) > 0 }
+
 // Anchored returns the signature with these anchors in place of its own. Anchors
 // name the zones of one node, so the result is for that node only.
 func (s *Signature) Anchored(anchors []orders.Anchor) *Signature {

@@ -26,7 +26,7 @@ const (
 	NotAlone                    // the node takes one pod at a time, and has an assumed one
 	BackOff                     // the kubelet has just rejected an equivalent pod
 	Nominated                   // the room is kept for a nominated pod
-	KeptForGroup                // the node is kept for a pod group that is being bound in turns
+	KeptForGroup                // the node is kept for the rest of a gang that is bound in part
 	OldDevices                  // the kubelet still lists the devices of a plugin that DRA has replaced
 	NoNRT                       // the node has no NRT
 	InvalidNRT                  // the node's NRT cannot be read
@@ -39,11 +39,11 @@ var causes = [...]struct{ label, message string }{
 	Spoils:         {"spoils_pod_in_flight", "the pod could take the NUMA zone of a pod that the kubelet has yet to admit"},
 	TooManyAssumed: {"unsettled", "waiting for a NodeResourceTopology that shows the node's recent pods"},
 	TooManyLeaving: {"too_many_leaving", "too many pods are leaving the node to predict the pod's NUMA zones"},
-	OverBudget:     {"over_budget", "the pod's NUMA placement took too much work on other nodes to check this one"},
+	OverBudget:     {"over_budget", "node not checked: this attempt reached its work limit"},
 	NotAlone:       {"pod_in_flight", "another pinned pod is in flight on the node"},
 	BackOff:        {"braked", "the kubelet has just rejected a pod like this one"},
 	Nominated:      {"nominated_pod", "NUMA zones are kept for a nominated pod"},
-	KeptForGroup:   {"pod_group_in_order", "the node is kept for a pod group whose members must be admitted in order"},
+	KeptForGroup:   {"pod_group_in_order", "the node is kept for a pod group that is partly bound"},
 	OldDevices:     {"old_devices", "the kubelet still lists the devices of a device plugin that has gone, and may reject the pod"},
 	NoNRT:          {"no_topology", "node has no NodeResourceTopology"},
 	InvalidNRT:     {"invalid_topology", "invalid NodeResourceTopology"},
@@ -167,4 +167,9 @@ func (s *Signature) verdict(f Finding) *Verdict {
 func (s *Signature) invalidNRT(fault error) *Verdict {
 	message := fmt.Sprintf("%s: %v", causes[InvalidNRT].message, fault)
 	return &Verdict{Finding: Finding{Cause: InvalidNRT, Unresolvable: true}, Message: message, signature: s}
+}
+
+// OverBudget returns the refusal for a pod whose attempt has used up its budget.
+func (s *Signature) OverBudget() *Verdict {
+	return s.verdict(Finding{Cause: OverBudget, Unresolvable: true})
 }

@@ -1,6 +1,7 @@
 package fit
 
 import (
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -29,8 +30,8 @@ type Node struct {
 	OneAtATime bool
 	// BackOffs has the Demand.Key of the pods that are in a rejection back-off here.
 	BackOffs []string
-	// KeptFor has the members of a pod group that are being bound in turns, and are
-	// not charged yet. Until they are, the node takes no other pinned pod.
+	// KeptFor has the members of gangs whose bindings to the node failed, after those
+	// of other members were sent. Until they are back, the node takes no other pinned pod.
 	KeptFor []types.UID
 }
 
@@ -136,6 +137,14 @@ func (v *NodeView) Reopened() *NodeView {
 	reopened := v.withHistory(v.history)
 	reopened.KeptFor = nil
 	return reopened
+}
+
+// BeforeReserving returns the view by which to check reserved pods again, before they are bound.
+func (v *NodeView) BeforeReserving(uids ...types.UID) *NodeView {
+	node := v.Node
+	node.Pods = slices.DeleteFunc(slices.Clone(v.Pods), func(p Pod) bool { return slices.Contains(uids, p.UID) })
+	node.KeptFor, node.OneAtATime = nil, false
+	return NewView(node)
 }
 
 // Assumed returns the number of assumed pods.

@@ -16,6 +16,9 @@ const (
 	callSteps = 3 * numa.MaxSteps
 	// sharedSteps is what the calls of one attempt may use beyond their free steps.
 	sharedSteps = 7 * numa.MaxSteps
+	// memberSteps is what each member of a pod group adds to that. It is about what
+	// the stock plugins spend on a member.
+	memberSteps = numa.MaxSteps / 2
 )
 
 // Budget bounds the work of one scheduling attempt, over all of its nodes. It
@@ -32,6 +35,9 @@ type Budget struct {
 
 // NewBudget returns the budget for one scheduling attempt.
 func NewBudget() *Budget { return new(Budget) }
+
+// AddMember enlarges the budget of a pod group's attempt for one more member to place.
+func (b *Budget) AddMember() { b.drawn.Add(-memberSteps) }
 
 // Exhausted tells whether the budget has run out.
 func (b *Budget) Exhausted() bool { return b != nil && b.lastCall.Load() }
@@ -50,9 +56,10 @@ func (b *Budget) Draw(steps int) int {
 }
 
 // meter returns the meter for one call.
-func (b *Budget) meter() numa.Meter { return b.meterWith(freeSteps) }
+func (b *Budget) meter() numa.Meter { return b.MeterWith(freeSteps) }
 
-func (b *Budget) meterWith(free int) numa.Meter {
+// MeterWith returns the meter for a call that has so many free steps.
+func (b *Budget) MeterWith(free int) numa.Meter {
 	if b == nil {
 		return numa.NewMeter(nil, free, callSteps)
 	}

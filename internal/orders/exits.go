@@ -21,7 +21,7 @@ const exitSteps = 32
 // that were found to cause a refusal. It does not allocate, and for a pod that more
 // room cannot hurt it does not look at running.
 func SurvivesAnyExit(m *numa.Machine, state *numa.State, pod Pod, running []*numa.Holding, budget *Budget) (result Result, harmful int) {
-	w := newWalk(nil, budget.meterWith(freeSteps+exitSteps*len(running)))
+	w := newWalk(nil, budget.MeterWith(freeSteps+exitSteps*len(running)))
 	defer w.recycle()
 	w.settled = History{Machine: m, State: state}
 	w.history = &w.settled

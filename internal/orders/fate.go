@@ -43,7 +43,7 @@ func (h *History) walkToFate(d *numa.Demand, budget *Budget) (fate Fate, done bo
 
 	for w.start(false); len(w.todo) > 0 && (!fate.Admitted || !fate.Rejected); {
 		p := w.pop()
-		w.tryReleases(&p)
+		w.tryReleases(&p, true)
 		for _, i := range w.next(&p) {
 			if i != w.newcomer {
 				if w.admitAssumed(&p, i) != Fits {

@@ -93,7 +93,7 @@ func (w *walk) finalStates(limit int) (states []*numa.State, ok bool) {
 			continue
 		}
 		// What is reached last is walked first, so the likeliest goes last.
-		w.tryReleases(&p)
+		w.tryReleases(&p, true)
 		for _, i := range slices.Backward(w.next(&p)) {
 			if i != w.newcomer && w.admitAssumed(&p, i) != Fits {
 				return nil, false

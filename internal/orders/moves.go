@@ -6,13 +6,13 @@ import (
 	"github.com/numafit/numafit/internal/numa"
 )
 
-// tryReleases follows each release that may come next.
-func (w *walk) tryReleases(p *point) {
+// tryReleases follows each release that may come next, or each that is not postponable.
+func (w *walk) tryReleases(p *point, postponableToo bool) {
 	for i, r := range p.pending {
 		switch {
 		case w.meter.Stopped():
 			return
-		case !p.done.covers(r.after), i > 0 && r == p.pending[i-1]:
+		case !p.done.covers(r.after), i > 0 && r == p.pending[i-1], !postponableToo && r.isPostponable():
 		case r.unplaced == nil:
 			w.reach(*p, i)
 		default:
@@ -179,7 +179,7 @@ func (w *walk) advance(p *point, i int, first, second *numa.Outcome) {
 	if next.done == w.all {
 		return
 	}
-	initMemory, end := release{gate: s.initMemory}, release{gate: s.end}
+	initMemory, end := release{gate: s.initMemory, initMemory: true}, release{gate: s.end}
 	for world, outcome := range [2]*numa.Outcome{with: first, without: second} {
 		if outcome == nil {
 			continue

@@ -35,6 +35,8 @@ type release struct {
 	id       int
 	holdings [2]*numa.Holding
 	unplaced *numa.Demand
+	// initMemory is set if the holdings are the memory of an assumed pod's init containers.
+	initMemory bool
 }
 
 // expect returns pending with one more release, unless that would free nothing.
@@ -53,6 +55,9 @@ func (w *walk) expect(pending []*release, r release) []*release {
 	if r.unplaced != nil {
 		key = append(append(key, byte(len(r.holdings))), r.unplaced.Key()...)
 	}
+	if r.initMemory {
+		key = append(key, byte(len(r.holdings))+1)
+	}
 	w.key = key
 	w.meter.Spend(lookupSteps + keepSteps + 2*len(key) + 2*len(pending))
 	if !useful {
@@ -61,7 +66,7 @@ func (w *walk) expect(pending []*release, r release) []*release {
 
 	known := w.releases[string(key)]
 	if known == nil {
-		known = &release{gate: r.gate, id: len(w.releases), unplaced: r.unplaced}
+		known = &release{gate: r.gate, id: len(w.releases), unplaced: r.unplaced, initMemory: r.initMemory}
 		for i, holding := range r.holdings {
 			if holding != nil {
 				clone := holding.Clone()

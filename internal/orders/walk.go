@@ -139,7 +139,7 @@ func (w *walk) search(blame bool) Result {
 	for len(w.todo) > 0 && !w.isOverLimit() {
 		p := w.pop()
 		if !w.roomOnlyHelps(&p) {
-			w.tryReleases(&p)
+			w.tryReleases(&p, w.initMemoryMayMatter(&p))
 		}
 		for _, i := range w.next(&p) {
 			var result Result

@@ -130,7 +130,7 @@ func (pl *Placer) rank(ranked *ranking, p *Pod, node, placed int) {
 		c.spare = -c.spare
 	}
 	if p.Signature != nil && pl.Scorer != nil {
-		verdict, _ := n.checkZones(p.Signature, pl.Scorer)
+		verdict := n.checkZones(p.Signature, pl.Scorer)
 		c.score = verdict.Score
 	}
 	if p.Allocation(n).Apart != "" {

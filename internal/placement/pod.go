@@ -101,7 +101,7 @@ func (p *Pod) Judge(n *Node) Refusal {
 		return r
 	}
 	if p.Signature != nil {
-		if v, _ := n.checkZones(p.Signature, nil); !v.Fits() {
+		if v := n.checkZones(p.Signature, nil); !v.Fits() {
 			return Refusal{v.Reason(), v.Message, v}
 		}
 	}

@@ -118,7 +118,7 @@ func (p *Pod) judgeAmongOthers(n *Node) Refusal {
 		return allocation.Refusal
 	}
 	if allocation.Anchored != nil {
-		if verdict, _ := n.checkZones(allocation.Anchored, nil); !verdict.Fits() {
+		if verdict := n.checkZones(allocation.Anchored, nil); !verdict.Fits() {
 			return Refusal{Reason: ReasonDevicesApart, Message: allocation.Doubt}
 		}
 	}

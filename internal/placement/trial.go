@@ -12,16 +12,16 @@ import (
 // The scheduler places all members of a gang before it binds any, so it cannot wait
 // for one to start before it judges the next. They must fit in every order of
 // admission, or in one that it can bring about by binding them in turns. This file
-// follows pkg/noderesourcetopology/trial.go.
+// follows package gang.
 
 // trial is the members that a gang has on one node. It never changes.
 type trial struct {
 	// before is the node without them.
 	before  *Node
 	members []*Pod
-	// signatures and zones are in the order of members.
-	signatures []*fit.Signature
-	zones      []numa.Mask
+	group   *fit.Group
+	// zones is in the order of members.
+	zones []numa.Mask
 }
 
 // StartTrial makes the pods that are placed from now on the members of one gang.
@@ -47,24 +47,22 @@ func (pl *Placer) EndTrial(spots ...[]Spot) {
 }
 
 // checkZones judges a pod beside the members that a trial has on the node, if any.
-func (n *Node) checkZones(signature *fit.Signature, scorer *score.Scorer) (*fit.Verdict, fit.Turns) {
+func (n *Node) checkZones(signature *fit.Signature, scorer *score.Scorer) *fit.Verdict {
 	q := fit.Question{Signature: signature, Scorer: scorer}
 	if n.trial == nil {
-		return n.View.Check(q), nil
+		return n.View.Check(q)
 	}
-	return n.trial.before.View.CheckInGroup(q, fit.Group{Members: n.trial.signatures, AllowTurns: true})
+	return n.trial.group.Check(q)
 }
 
 // withMember is With for a member of a gang that is pinned on the node.
 func (n *Node) withMember(p *Pod) *Node {
 	signature := cmp.Or(p.Allocation(n).Anchored, p.Signature)
 	after, zones := n.With(p)
-	if n.trial == nil {
-		after.trial = &trial{n, []*Pod{p}, []*fit.Signature{signature}, []numa.Mask{zones}}
-		return after
-	}
-	t := &trial{n.trial.before, append(slices.Clip(n.trial.members), p), append(slices.Clip(n.trial.signatures), signature), append(slices.Clip(n.trial.zones), zones)}
-	if _, turns := n.checkZones(signature, nil); turns != nil {
+	last := cmp.Or(n.trial, &trial{before: n, group: n.View.NewGroup()})
+	group, _ := last.group.With(fit.Question{Signature: signature})
+	t := &trial{last.before, append(slices.Clip(last.members), p), group, append(slices.Clip(last.zones), zones)}
+	if turns := group.Turns; turns != nil {
 		var admission numa.Verdict
 		m, state := n.View.Snapshot.Machine, t.before.View.State().Clone()
 		for turn := range slices.Max(turns) + 1 {

@@ -56,13 +56,13 @@ func (l *List) TryMember(pod *v1.Pod, signature *fit.Signature) {
 	}
 }
 
-// RetryGroup wakes a pod's group, whatever the views say.
-func (l *List) RetryGroup(pod *v1.Pod) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if g := l.groups[GroupOf(pod)]; g != nil {
+// retryGroup has a pod's group woken, and tells whether it has one that waits.
+func (l *List) retryGroup(pod *v1.Pod) bool {
+	g := l.groups[GroupOf(pod)]
+	if g != nil {
 		g.due = true
 	}
+	return g != nil
 }
 
 func (l *List) wakeGroups(changes []cache.Change, due wakeUps) {

@@ -116,10 +116,14 @@ func (r *retest) causeToWake(t *Ticket) string {
 	return ""
 }
 
-// landsAnew is for a pod whose DRA devices were apart from its CPUs. That its CPUs
-// fit is no news then.
+// landsAnew is for a pod whose DRA devices were apart from its CPUs. Its CPUs already
+// fitted, so it is woken only if their zones change.
 func (r *retest) landsAnew(t *Ticket, q fit.Question) bool {
-	return r.After.LandsAnew(r.Before, q) || t.preempts && r.After.LandsAnew(r.Before, r.After.Preempting(q, ptr.Deref(t.pod.Spec.Priority, 0)))
+	if r.After.LandsAnew(r.Before, q) {
+		return true
+	}
+	priority := ptr.Deref(t.pod.Spec.Priority, 0)
+	return t.preempts && r.After.HasVictims(priority) && r.After.Preempting(q, priority).LandsAnew(r.Before.Preempting(q, priority), q)
 }
 
 // opensPreemption is true only at the change that makes preemption possible. The

@@ -18,11 +18,12 @@ type Ticket struct {
 	// Retry is set if the pod was waiting when the attempt began.
 	Retry bool
 
-	list           *List
-	pod            *v1.Pod
-	signature      *fit.Signature
-	preempts       bool
-	earlierVictims victimSets
+	list      *List
+	pod       *v1.Pod
+	signature *fit.Signature
+	preempts  bool
+	// choseBefore is set if an earlier attempt chose victims.
+	choseBefore bool
 
 	join sync.Once
 	// setAside is set while the pod waits for a timer, and not for changes.
@@ -55,7 +56,7 @@ type Refusals struct {
 // Attempt is a scheduling attempt, as far as the list needs to know it.
 type Attempt struct {
 	Pod *v1.Pod
-	// Question is what the list asks a node after each change. It supposes nothing.
+	// Question is what the list asks a node after each change. It has no nominated pods.
 	Question fit.Question
 	// Preemption is set if the pod's profile lets evictions free zones.
 	Preemption bool
@@ -65,33 +66,15 @@ type Attempt struct {
 func (l *List) Begin(a Attempt) *Ticket {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	t := l.newTicket(a)
-	l.tickets.remove(a.Pod.UID)
-	return t
-}
-
-// Resume is Begin for a caller that cannot tell one attempt from the next. All
-// calls for a pod return one ticket, for as long as the pod waits and keeps its signature.
-func (l *List) Resume(a Attempt) *Ticket {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	t := l.tickets.byUID[a.Pod.UID]
-	if t == nil || t.signature != a.Question.Signature {
-		t = l.newTicket(a)
-		l.tickets.add(t)
-	}
-	return t
-}
-
-func (l *List) newTicket(a Attempt) *Ticket {
 	t := &Ticket{
 		list: l, pod: a.Pod, signature: a.Question.Signature,
 		question: fit.Question{Signature: a.Question.Signature, Scorer: a.Question.Scorer},
 		preempts: a.Preemption && ptr.Deref(a.Pod.Spec.PreemptionPolicy, "") != v1.PreemptNever,
 	}
 	if last := l.tickets.byUID[a.Pod.UID]; last != nil {
-		t.Retry, t.earlierVictims = true, last.latestVictims()
+		t.Retry, t.choseBefore = true, last.hasChosenVictims()
 	}
+	l.tickets.remove(a.Pod.UID)
 	return t
 }
 

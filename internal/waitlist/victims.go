@@ -39,17 +39,8 @@ func (t *Ticket) victimsAreGone() bool {
 	return false
 }
 
-// EarlierVictims returns a node's victims in the last attempt before this one that chose any.
-func (t *Ticket) EarlierVictims(nodeName string) []types.UID { return t.earlierVictims[nodeName] }
-
-// latestVictims is what the pod's next attempt gets as its earlier victims.
-func (t *Ticket) latestVictims() victimSets {
+func (t *Ticket) hasChosenVictims() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.victims != nil {
-		return t.victims
-	}
-	return t.earlierVictims
+	return t.choseBefore || t.victims != nil
 }
-
-func (t *Ticket) hasChosenVictims() bool { return t.latestVictims() != nil }

@@ -45,6 +45,7 @@ type List struct {
 	mu      sync.Mutex
 	tickets tickets
 	holds   map[types.UID]*hold
+	watches map[types.UID]*watch
 	groups  map[types.NamespacedName]*group
 	timers  map[types.UID]timer
 	changes []cache.Change
@@ -56,7 +57,7 @@ func New(options Options) *List {
 	return &List{
 		options: options, signal: make(chan struct{}, 1),
 		waves: map[string]wave{}, holds: map[types.UID]*hold{}, timers: map[types.UID]timer{},
-		groups: map[types.NamespacedName]*group{},
+		groups: map[types.NamespacedName]*group{}, watches: map[types.UID]*watch{},
 	}
 }
 
@@ -64,7 +65,7 @@ func New(options Options) *List {
 func (l *List) Changed(change cache.Change) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.tickets.line)+len(l.holds)+len(l.groups) > 0 {
+	if len(l.tickets.line)+len(l.holds)+len(l.watches)+len(l.groups) > 0 {
 		l.changes = append(l.changes, change)
 		l.notify()
 	}
@@ -76,11 +77,13 @@ func (l *List) Retest(nodeName string) {
 	l.Changed(cache.Change{Node: nodeName, Before: view, After: view})
 }
 
-// Retry wakes a pod, whatever the views say.
+// Retry wakes a pod or its pod group, whatever the views say.
 func (l *List) Retry(pod *v1.Pod) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.retries = append(l.retries, pod)
+	if !l.retryGroup(pod) {
+		l.retries = append(l.retries, pod)
+	}
 	l.notify()
 }
 
@@ -97,6 +100,7 @@ func (l *List) Forget(uid types.UID) {
 	defer l.mu.Unlock()
 	l.tickets.remove(uid)
 	delete(l.holds, uid)
+	delete(l.watches, uid)
 	maps.DeleteFunc(l.groups, func(_ types.NamespacedName, g *group) bool { return g.member.UID == uid })
 }
 
@@ -154,9 +158,10 @@ func (l *List) Due() map[string]*v1.Pod {
 	l.mu.Lock()
 	changes := l.changes
 	l.wakeHolds(changes, due)
+	l.wakeWatches(changes, due)
 	l.wakeTimers(due)
 	for _, pod := range l.retries {
-		due.add(pod, "", "the chosen node refused it at Reserve")
+		due.add(pod, "", "its last attempt is out of date")
 	}
 	l.changes, l.retries = nil, nil
 	line := l.tickets.share()

@@ -157,7 +157,7 @@ func (c *cluster) place(j *job) bool {
 		q := fit.Question{Signature: j.signature}
 		for _, other := range c.large {
 			if other != j && other.earmark == n.name {
-				q.Nominated = append(q.Nominated, other.signature)
+				q.Nominated = append(q.Nominated, fit.Nominee{Signature: other.signature, Draining: true})
 			}
 		}
 		if !n.view.Check(q).Fits() {

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"slices"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -108,8 +109,13 @@ func gangInTurns(a *arena) {
 	for _, sizes := range [][]int{{4, 8}, {8, 4}, {2, 8, 2}} {
 		n.Pause()
 		members := a.gang("", sizes...)
-		a.WaitMetric(a.scheduler, 1, "numafit_pods_in_flight")
-		other := a.waits(pods.Pinned(unique("other"), 1), "kept for a pod group")
+		first := a.WaitBound(members[slices.Index(sizes, 8)])
+		other := a.waits(pods.Pinned(unique("other"), 1))
+		for _, pod := range members {
+			if pod.Name != first.Name && a.Get(pod).Spec.NodeName != "" {
+				a.T.Fatalf("%s is bound before %s is admitted", pod.Name, first.Name)
+			}
+		}
 		n.Resume()
 		a.allRun(append(members, other))
 		a.remove(append(members, other)...)

@@ -139,19 +139,11 @@ func TestPreemptionFreesAZoneForAnAlignedPod(t *testing.T) {
 	a.hasEvicted("victim")
 }
 
-func TestPreemptionInPartialProfiles(t *testing.T) {
-	t.Run("with preFilter it works", func(t *testing.T) {
-		a := newArena(alone(t))
-		a.start(sandbox.SchedulerOptions{Edit: usePlugins(enabledAt("preFilter", "filter", "score"))})
-		a.fragmented().updater.Pause()
-		a.evicts(pods.Pinned("urgent", 8, high), "victim")
-	})
-	t.Run("without preFilter it evicts nobody", func(t *testing.T) {
-		a := newArena(parallel(t))
-		a.fragmented()
-		a.start(sandbox.SchedulerOptions{Edit: usePlugins(enabledAt("filter", "score"))})
-		a.evictsNobody(pods.Pinned("urgent", 8, high), noZone)
-	})
+func TestPreemptionWorksInAProfileThatNamesOnlyFilterAndScore(t *testing.T) {
+	a := newArena(alone(t))
+	a.start(sandbox.SchedulerOptions{Edit: usePlugins(enabledAt("filter", "score"))})
+	a.fragmented().updater.Pause()
+	a.evicts(pods.Pinned("urgent", 8, high), "victim")
 }
 
 func TestPreemptionEvictsNobodyOnCountsAlone(t *testing.T) {

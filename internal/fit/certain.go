@@ -1,0 +1,60 @@
+package fit
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/numafit/numafit/internal/numa"
+	"github.com/numafit/numafit/internal/orders"
+)
+
+// A node refuses a pod if any possible order of events goes wrong. That is enough to
+// make the pod wait, but not to evict another: in the real order the pod may fit.
+
+// maxPossibleStates is how many states of a node are tried to confirm a refusal.
+const maxPossibleStates = 64
+
+// Test tells whether some pods fit a view.
+type Test func(*NodeView) *Verdict
+
+// Confirms tells whether a refusal that test gave for this view will still stand once
+// the node's NRT has caught up, whatever the order of its pending events was.
+func (v *NodeView) Confirms(refusal *Verdict, test Test, budget *orders.Budget) bool {
+	switch {
+	case refusal.Cause == OverBudget:
+		return false
+	case refusal.Unresolvable:
+		return true
+	case v.isSettled():
+		return !refusal.HitLimit()
+	}
+	// The zones of the pods that have departed count as free wherever they can be known.
+	caughtUp := v.without((*Pod).mayHaveEndedUnseen, false)
+	states := caughtUp.outlook(budget).States
+	return len(states) > 0 && len(states) <= maxPossibleStates && !slices.ContainsFunc(states, func(state *numa.State) bool {
+		settled := &NodeView{Node: caughtUp.Node, history: orders.History{Machine: v.history.Machine, State: state}, unknowable: v.unknowable}
+		verdict := test(settled)
+		return !verdict.Refuses() || verdict.HitLimit()
+	})
+}
+
+// isSettled tells whether the node can be in only one state.
+func (v *NodeView) isSettled() bool {
+	unsure := func(r orders.Release) bool { return r.Holding == nil || r.When.By == orders.Never }
+	return len(v.history.Admissions) == 0 && !slices.ContainsFunc(v.history.Releases, unsure) && !v.hasPod((*Pod).hasDeparted)
+}
+
+// hasDeparted tells whether the pod has ended, or most likely has, and still counts as holding its room.
+func (p *Pod) hasDeparted() bool { return p.Lingers || p.mayHaveEndedUnseen() }
+
+// Resembles tells whether two views of a node have the same pods, and the same room.
+func (v *NodeView) Resembles(other *NodeView) bool {
+	if v == other || v.Snapshot == nil || other.Snapshot == nil {
+		return v.Snapshot == other.Snapshot
+	}
+	samePod := func(a, b Pod) bool {
+		return a.UID == b.UID && a.Signature == b.Signature && a.Ended == b.Ended && a.Terminating == b.Terminating
+	}
+	return v.Snapshot.Machine == other.Snapshot.Machine && slices.EqualFunc(v.Pods, other.Pods, samePod) &&
+		slices.Equal(v.BackOffs, other.BackOffs) && bytes.Equal(v.State().AppendKey(nil), other.State().AppendKey(nil))
+}

@@ -1,0 +1,94 @@
+package plugin
+
+import (
+	"context"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/numafit/numafit/internal/cache"
+	"github.com/numafit/numafit/internal/dra"
+	"github.com/numafit/numafit/internal/fit"
+	"github.com/numafit/numafit/internal/scheduler/claims"
+)
+
+// This file has the calls of package claims that go by a pod's profile.
+
+// preferAlignedNodes lets Filter refuse nodes for a pod that only prefers to be aligned. If
+// the attempt fails all the same, the next one only scores. Extenders have tests that the
+// search cannot make.
+func (p *plugin) preferAlignedNodes(c *cycle, state fwk.CycleState, nodes []fwk.NodeInfo) {
+	if c.claims == nil || c.claims.Strict() || c.ticket.Retry || len(p.handle.Extenders()) > 0 {
+		return
+	}
+	c.claims.Search = &claims.Search{Nodes: nodes, View: p.cache.View, Passes: func(ctx context.Context, node fwk.NodeInfo) bool {
+		return p.handle.RunFilterPluginsWithNominatedPods(ctx, state, c.pod, node).IsSuccess()
+	}}
+}
+
+// anchorNominee ties a nominated pod to its devices on the node, if its own profile has it insist on them.
+func (s *shared) anchorNominee(ctx context.Context, pod *v1.Pod, node *v1.Node, q fit.Question) *fit.Signature {
+	own := s.profileOf(pod.Spec.SchedulerName)
+	if own == nil || !own.aligner.Insists(pod, q.Signature) {
+		return q.Signature
+	}
+	itsClaims, err := own.aligner.Read(ctx, pod, q.Signature)
+	if err != nil {
+		return q.Signature // It cannot be scheduled until its claims exist.
+	}
+	return itsClaims.AsNominee(ctx, node, s.cache.View(node.Name), q)
+}
+
+// anchorEarlierPods protects the strict pods that an earlier leader bound.
+func (s *shared) anchorEarlierPods(nodes []fwk.NodeInfo) {
+	for _, p := range s.profiles {
+		if p.aligner == nil {
+			continue
+		}
+		err := p.aligner.RestoreAnchors(s.cache, nodes, func(assumed *fit.Pod) *v1.Pod {
+			if pod := s.currentPod(assumed.Namespace, assumed.Name, assumed.UID); pod != nil && s.profileOf(pod.Spec.SchedulerName) == p {
+				return pod
+			}
+			return nil
+		})
+		if err != nil {
+			s.logger.Error(err, "Cannot protect the alignment of the pods that were bound before this scheduler took over")
+		}
+	}
+}
+
+var auditResults = map[dra.Result]string{dra.Aligned: "aligned", dra.Apart: "split", dra.Unjudged: "unknown"}
+
+// auditClaims follows up the pods that a change to a node has made reported. It runs
+// under the cache's lock. A standby leaves it to the leader.
+func (s *shared) auditClaims(change cache.Change) {
+	if change.Before.Assumed() == 0 || change.After.Snapshot == change.Before.Snapshot || !s.leading.Load() {
+		return
+	}
+	for i := range change.Before.Pods {
+		before := &change.Before.Pods[i]
+		if !before.Assumed() {
+			continue
+		}
+		at := slices.IndexFunc(change.After.Pods, func(p fit.Pod) bool { return p.UID == before.UID && p.Admission == nil })
+		pod := s.currentPod(before.Namespace, before.Name, before.UID)
+		if at < 0 || pod == nil {
+			continue
+		}
+		if p := s.profileOf(pod.Spec.SchedulerName); p != nil && p.auditor.Concerns(pod, before.Signature) {
+			go p.audit(pod, change.After, &change.After.Pods[at])
+		}
+	}
+}
+
+func (p *plugin) audit(pod *v1.Pod, view *fit.NodeView, reported *fit.Pod) {
+	result, message, ok := p.auditor.Audit(view, reported, func() *v1.Pod { return p.currentPod(pod.Namespace, pod.Name, pod.UID) })
+	if !ok {
+		return
+	}
+	claimPlacements.WithLabelValues(auditResults[result]).Inc()
+	if result == dra.Apart {
+		p.handle.EventRecorder().WithLogger(p.logger).Eventf(pod, nil, v1.EventTypeWarning, "DevicesNotAligned", "Admitting", "On node %s, %s.", view.Name, message)
+	}
+}

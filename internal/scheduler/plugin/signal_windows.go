@@ -1,0 +1,6 @@
+package plugin
+
+import "syscall"
+
+// dumpSignal is the one on which the stock scheduler dumps its cache.
+const dumpSignal = syscall.SIGINT

@@ -1,8 +1,0 @@
-//go:build !windows
-
-package noderesourcetopology
-
-import "syscall"
-
-// dumpSignal is the one on which the stock scheduler dumps its cache.
-const dumpSignal = syscall.SIGUSR2

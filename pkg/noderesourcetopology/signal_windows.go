@@ -1,6 +1,0 @@
-package noderesourcetopology
-
-import "syscall"
-
-// dumpSignal is the one on which the stock scheduler dumps its cache.
-const dumpSignal = syscall.SIGINT
