@@ -145,7 +145,16 @@ func (z Zone) hugePageBytes() int64 {
 	return sum
 }
 
-// pageSizes returns the hugepage sizes of all zones: a kernel lists each size under every zone.
+// pageSizesOf returns the hugepage sizes that the kernel lists under a zone. That is each of the
+// machine's, or none if the zone has neither memory nor HugePages.
+func (m Machine) pageSizesOf(z Zone) []int64 {
+	if z.Memory == 0 && z.HugePages == nil {
+		return nil
+	}
+	return m.pageSizes()
+}
+
+// pageSizes returns the hugepage sizes of all zones.
 func (m Machine) pageSizes() []int64 {
 	sizes := map[int64]int{}
 	for _, z := range m.Zones {
@@ -194,10 +203,9 @@ func (m Machine) Info() *cadvisor.MachineInfo {
 	}
 	info.NumSockets = len(sockets)
 
-	sizes := m.pageSizes()
 	for _, z := range m.Zones {
 		node := cadvisor.Node{Id: z.ID, Memory: uint64(z.Memory), Cores: coresOf[z.ID]}
-		for _, size := range sizes {
+		for _, size := range m.pageSizesOf(z) {
 			node.HugePages = append(node.HugePages,
 				cadvisor.HugePagesInfo{PageSize: uint64(size >> 10), NumPages: uint64(z.HugePages[size])})
 		}

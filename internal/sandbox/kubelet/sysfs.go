@@ -13,7 +13,6 @@ import (
 func (m Machine) Sysfs() fstest.MapFS {
 	tree := sysfsTree{}
 	inZone := tree.addCPUs(m.Cores())
-	sizes := m.pageSizes()
 	var zones []int
 	for _, z := range m.Zones {
 		zones = append(zones, z.ID)
@@ -22,7 +21,7 @@ func (m Machine) Sysfs() fstest.MapFS {
 		tree.add(dir+"distance", strings.Trim(fmt.Sprint(m.distances(z)), "[]"))
 		tree.add(dir+"meminfo", fmt.Sprintf("Node %d MemTotal:       %d kB\nNode %d MemFree:        %d kB",
 			z.ID, z.Memory>>10, z.ID, (z.Memory-z.hugePageBytes())>>10))
-		for _, size := range sizes {
+		for _, size := range m.pageSizesOf(z) {
 			pool := fmt.Sprintf("%shugepages/hugepages-%dkB/", dir, size>>10)
 			tree.add(pool+"nr_hugepages", z.HugePages[size])
 			tree.add(pool+"free_hugepages", z.HugePages[size])
