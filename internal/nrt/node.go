@@ -27,6 +27,7 @@ type variantKey struct {
 	gates       gates
 	version     numa.Version
 	servedByDRA string
+	pageSizes   string
 }
 
 // ForKubelet returns the snapshot under the rules of a kubelet's version, given
@@ -39,7 +40,8 @@ func (d *Decoder) ForKubelet(s *Snapshot, kubeletVersion string) *Snapshot {
 }
 
 // ForNode is ForKubelet with the version of a Node, which may be nil. It also
-// works out, from its status, which devices have moved to DRA.
+// works out, from its status, which devices have moved to DRA, and which sizes of
+// hugepages the machine has beside those in the NRT.
 func (d *Decoder) ForNode(s *Snapshot, node *v1.Node) *Snapshot {
 	if node == nil {
 		return d.ForKubelet(s, "")
@@ -62,14 +64,14 @@ func (d *Decoder) variant(s *Snapshot, kubeletVersion string, status *v1.NodeSta
 		byDRA, unseen = servedByDRA(from.machine, status.Allocatable), unseenDevices(from.machine, status)
 	}
 
-	machine := from.machine
-	if version != machine.Settings().Version || len(byDRA) > 0 {
-		key := variantKey{weak.Make(machine), from.config.gates, version, strings.Join(byDRA, " ")}
+	machine, pageSizes := from.machine, unlistedPageSizes(from.machine, status.Allocatable)
+	if version != machine.Settings().Version || len(byDRA)+len(pageSizes) > 0 {
+		key := variantKey{weak.Make(machine), from.config.gates, version, strings.Join(byDRA, " "), strings.Join(pageSizes, " ")}
 		// This cannot fail, since all that NewMachine checks comes from a valid machine.
 		machine, _ = d.variants.get(key, func() (*numa.Machine, error) {
 			spec := from.machine.Spec()
 			spec.Settings = from.config.settingsFor(version)
-			spec.Settings.ServedByDRA = byDRA
+			spec.Settings.ServedByDRA, spec.Settings.UnlistedPageSizes = byDRA, pageSizes
 			return numa.NewMachine(spec)
 		})
 	}
@@ -79,6 +81,22 @@ func (d *Decoder) variant(s *Snapshot, kubeletVersion string, status *v1.NodeSta
 	adjusted := *s
 	adjusted.Machine, adjusted.origin, adjusted.unseenDevices = machine, from, unseen
 	return &adjusted
+}
+
+// unlistedPageSizes returns the sizes of hugepages that the Node has and the NRT
+// does not. A Node lists every size that its kernel knows. An NRT lacks those that
+// its publisher was told to exclude, and other publishers leave out empty pools.
+func unlistedPageSizes(m *numa.Machine, allocatable v1.ResourceList) (names []string) {
+	if !m.Settings().StaticMemory {
+		return nil
+	}
+	for name := range allocatable {
+		if strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix) && m.ResourceIndex(string(name)) < 0 {
+			names = append(names, string(name))
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // servedByDRA returns the machine's device resources that have no healthy device

@@ -114,6 +114,41 @@ func TestADeadPoolThatTheNodeDoesNotOfferIsServedByDRA(t *testing.T) {
 	}
 }
 
+func TestOnlyAPageSizeThatTheMachineLacksIsACrash(t *testing.T) {
+	report := busyReport(2, 0)
+	report.Exclude = []string{"hugepages-1Gi"}
+	ours, err := Encode("worker", report)
+	if err != nil {
+		t.Fatal(err)
+	}
+	counts := foreign("single-numa-node", zoneOf("node-0", "memory 8Gi 8Gi 8Gi", hugepages+" 1Gi 1Gi 1Gi"), zoneOf("node-1", "memory 8Gi 8Gi 8Gi"))
+	for _, c := range []struct {
+		name    string
+		object  *object
+		size    v1.ResourceName
+		crashes bool
+	}{
+		{"a size that is listed", ours, hugepages, false},
+		{"a size that the updater excludes", ours, "hugepages-1Gi", false},
+		{"an empty pool that a publisher leaves out of one zone", counts, hugepages, false},
+		{"an empty pool that it leaves out of all", counts, "hugepages-1Gi", false},
+		{"a size that the Node lacks too", ours, "hugepages-32Mi", true},
+		{"the same with counts", counts, "hugepages-32Mi", true},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			var d Decoder
+			node := &v1.Node{Status: v1.NodeStatus{Allocatable: v1.ResourceList{hugepages: resource.MustParse("1Gi"), "hugepages-1Gi": {}}}}
+			s := d.ForNode(mustDecode(t, &d, c.object), node)
+			limits := v1.ResourceList{v1.ResourceCPU: resource.MustParse("500m"), v1.ResourceMemory: resource.MustParse("1Gi"), c.size: {}}
+			demand := numa.Compile(&v1.Pod{Spec: v1.PodSpec{Containers: []v1.Container{{Name: "app", Resources: v1.ResourceRequirements{Limits: limits}}}}})
+			var v numa.Verdict
+			if s.Machine.Admit(s.Machine.Idle(), demand, &v); (v.Refusal.Rule == numa.RuleKubeletCrash) != c.crashes {
+				t.Errorf("the verdict is %s, want a crash: %t", v.Refusal.Rule, c.crashes)
+			}
+		})
+	}
+}
+
 // TestEveryFieldIsInTheMachineKey finds the fields by reflection, so that it covers new ones.
 func TestEveryFieldIsInTheMachineKey(t *testing.T) {
 	// The CPUs are left out because the key has the text that they are parsed from.

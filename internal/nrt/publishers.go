@@ -3,6 +3,7 @@ package nrt
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"strings"
 
 	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
@@ -79,6 +80,7 @@ func (zs zones) describeCounts(obj *v1alpha2.NodeResourceTopology) (numa.Spec, n
 	settings.StaticCPU, settings.StaticMemory = on.cpu, on.memory
 
 	spec, free := zs.describe(settings)
+	addEmptyPools(spec.Zones)
 	for i, z := range zs {
 		for _, c := range z.counts {
 			if on.devices && isDevice(c.name) {
@@ -88,4 +90,21 @@ func (zs zones) describeCounts(obj *v1alpha2.NodeResourceTopology) (numa.Spec, n
 		}
 	}
 	return spec, free, nil
+}
+
+// addEmptyPools gives every zone the types of memory that any zone lists. Other
+// publishers leave an empty pool out, which the model would take for a size of
+// hugepages that the zone lacks.
+func addEmptyPools(zones []numa.Zone) {
+	empty := map[string]int64{}
+	for _, zone := range zones {
+		for name := range zone.Memory {
+			empty[name] = 0
+		}
+	}
+	for i, zone := range zones {
+		all := maps.Clone(empty)
+		maps.Copy(all, zone.Memory)
+		zones[i].Memory = all
+	}
 }

@@ -15,7 +15,7 @@ func (m *Machine) Wants(d *Demand) bool {
 		}
 	}
 	return d.oversized && len(m.resources) > 0 || m.crash.trigger == crashesOnAnyPod ||
-		m.rejectsPodLevel(d) || m.doubtsPodLevel(d) || m.placesEmptyMemory(d)
+		m.rejectsPodLevel(d) || m.doubtsPodLevel(d) || m.placesEmptyMemory(d) || m.missingPageSize(d) >= 0
 }
 
 // rejectsPodLevel follows isPodLevelResourcesSupported in pkg/kubelet/lifecycle/features_linux.go.
@@ -26,7 +26,7 @@ func (m *Machine) rejectsPodLevel(d *Demand) bool {
 // defiesShortcuts reports whether the pod can be refused for more than a lack of
 // room, so that the reasoning of Headroom and Monotone does not hold for it.
 func (m *Machine) defiesShortcuts(d *Demand) bool {
-	return d.oversized || m.crash.trigger != neverCrashes || m.rejectsPodLevel(d) || m.placesEmptyMemory(d)
+	return d.oversized || m.crash.trigger != neverCrashes || m.rejectsPodLevel(d) || m.placesEmptyMemory(d) || m.missingPageSize(d) >= 0
 }
 
 // Admit writes to v what the kubelet does with the pod in state s. It leaves s
@@ -62,22 +62,24 @@ func (a *admission) admit() {
 
 // refuseUpFront refuses the pods for which no container needs to be looked at.
 func (a *admission) refuseUpFront() bool {
-	var rule Rule
-	switch {
+	refusal := refuse(RuleNone, wholePod)
+	switch pageSize := a.missingPageSize(a.demand); {
 	case a.crash.trigger == crashesOnAnyPod && a.demand != &noDemand:
-		rule = RuleKubeletCrash
+		refusal.Rule = RuleKubeletCrash
+	case pageSize >= 0:
+		refusal = a.demand.refusePageSize(pageSize)
 	case a.rejectsPodLevel(a.demand):
-		rule = RulePodLevelOff
+		refusal.Rule = RulePodLevelOff
 	case a.demand.oversized && a.Wants(a.demand):
-		rule = RuleTooComplex
+		refusal.Rule = RuleTooComplex
 	case a.doubtsPodLevel(a.demand):
-		rule = RuleUnmodelled
+		refusal.Rule = RuleUnmodelled
 	case a.cautious(CautionUnknown) && a.branches[0].State.unsure && !a.anywhere && a.Wants(a.demand):
-		rule = RuleUnmodelled
+		refusal.Rule = RuleUnmodelled
 	default:
 		return false
 	}
-	a.verdict.Refusal, a.branches = refuse(rule, wholePod), a.branches[:0]
+	a.verdict.Refusal, a.branches = refusal, a.branches[:0]
 	return true
 }
 

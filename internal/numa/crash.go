@@ -1,12 +1,16 @@
 package numa
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
-// This file lists the machines on which the kubelet panics during admission. A
+// This file lists the machines and pods on which the kubelet panics during admission. A
 // pod that is bound there takes the kubelet down, and does so again each time
 // that it restarts. The faults are in pkg/kubelet/cm/topologymanager:
 // CalculateAverageFor and DefaultAffinityMask in numa_info.go, and
-// IterateBitMasks in bitmask/bitmask.go.
+// IterateBitMasks in bitmask/bitmask.go. One more is in calculateHints, in
+// pkg/kubelet/cm/memorymanager/policy_static.go.
 
 // crash tells which pods make a machine's kubelet panic, and why.
 type crash struct {
@@ -40,6 +44,48 @@ func (m *Machine) findCrash() crash {
 	return crash{}
 }
 
+// missingPageSize returns the index in d.Resources of a size of hugepages that
+// makes the memory manager panic, or -1. The manager looks each size that a
+// container names up in every zone, even for an amount of 0, and expects to find it.
+func (m *Machine) missingPageSize(d *Demand) int {
+	if !m.pinsMemoryOf(d) {
+		return -1
+	}
+	return slices.IndexFunc(d.Resources, func(r Resource) bool {
+		return r.Kind == KindMemory && m.zoneWithout(r.Name) >= 0
+	})
+}
+
+// zoneWithout returns the index of the first zone that lacks a type of memory, or -1.
+func (m *Machine) zoneWithout(name string) int {
+	if name == memoryName || slices.Contains(m.spec.Settings.UnlistedPageSizes, name) {
+		return -1
+	}
+	return slices.IndexFunc(m.spec.Zones, func(zone Zone) bool {
+		_, listed := zone.Memory[name]
+		return !listed
+	})
+}
+
+// refusePageSize names the first container that asks for the resource.
+func (d *Demand) refusePageSize(resource int) Refusal {
+	container := slices.IndexFunc(d.Containers, func(c Container) bool {
+		return slices.ContainsFunc(c.Requests, func(r Request) bool { return r.Resource == resource })
+	})
+	return refuse(RuleKubeletCrash, container).about(resource)
+}
+
 // CrashCause says why the machine's kubelet would panic on a pinned pod, or
 // returns "" if it would not. Such pods are refused with RuleKubeletCrash.
-func (m *Machine) CrashCause() string { return m.crash.cause }
+func (m *Machine) CrashCause() string {
+	if m.crash.trigger != neverCrashes {
+		return m.crash.cause
+	}
+	// Some kernels have no pools at all on a zone without memory.
+	for _, r := range m.memory {
+		if z := m.zoneWithout(r.Name); z >= 0 && total(r.allocatable) > 0 {
+			return fmt.Sprintf("the Static memory manager needs %s on every zone, and zone %d has no such pool", r.Name, m.ZoneID(z))
+		}
+	}
+	return ""
+}

@@ -17,7 +17,7 @@
 //	memory.go      memory and hugepages, and the groups that they tie zones into
 //	devices.go     devices, the one step where the kubelet picks at random
 //	version.go     where the versions differ, as a list of features
-//	crash.go       the machines on which the kubelet panics
+//	crash.go       the machines and pods on which the kubelet panics
 //
 // The kubelet lists every mask for every resource and walks the cross product.
 // This package never lists them: search.go looks for the winning mask directly.

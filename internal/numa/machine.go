@@ -127,6 +127,7 @@ func validateSpec(spec *Spec) error {
 func cloneSpec(spec Spec) Spec {
 	spec.Settings.Unmodelled = slices.Clone(spec.Settings.Unmodelled)
 	spec.Settings.ServedByDRA = slices.Clone(spec.Settings.ServedByDRA)
+	spec.Settings.UnlistedPageSizes = slices.Clone(spec.Settings.UnlistedPageSizes)
 	spec.CPUs = slices.Clone(spec.CPUs)
 	spec.Devices = slices.Clone(spec.Devices)
 	spec.Zones = slices.Clone(spec.Zones)

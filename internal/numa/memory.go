@@ -38,10 +38,15 @@ func (a *admission) allocateMemory(br *branch, container int) Refusal {
 	return Refusal{}
 }
 
+// pinsMemoryOf reports whether the memory manager places the pod's containers.
+func (m *Machine) pinsMemoryOf(d *Demand) bool {
+	return len(m.memory) > 0 && d.Guaranteed && (!d.podLevel || m.spec.Settings.Features.PinsPodLevel)
+}
+
 // placesEmptyMemory reports whether the memory manager goes through its
 // allocation for a container of the pod that requests no memory.
 func (m *Machine) placesEmptyMemory(d *Demand) bool {
-	return d.lacksMemory && m.spec.Settings.Features.PinsPodLevel && len(m.memory) > 0
+	return d.lacksMemory && m.pinsMemoryOf(d)
 }
 
 // checkEmptyMemory judges a container that requests no memory, or only hugepages.

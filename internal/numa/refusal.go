@@ -163,7 +163,11 @@ func (r Refusal) Message(d *Demand) string {
 			free = append(free, describe(resource, request.Amount, "free "))
 		}
 	}
-	return strings.NewReplacer("{who}", who, "{what}", enumerate(what), "{free}", enumerate(free)).Replace(rules[r.Rule].message)
+	message := rules[r.Rule].message
+	if r.Rule == RuleKubeletCrash && len(what) > 0 {
+		message += ", which asks for {what}: not every NUMA zone has pages of that size"
+	}
+	return strings.NewReplacer("{who}", who, "{what}", enumerate(what), "{free}", enumerate(free)).Replace(message)
 }
 
 func describe(r Resource, amount int64, adjective string) string {

@@ -43,6 +43,9 @@ type Settings struct {
 	// ServedByDRA names the device resources whose plugin is gone although the
 	// kubelet still lists them. A pod that asks for one gets it from a DRA driver.
 	ServedByDRA []string
+	// UnlistedPageSizes names the sizes of hugepages that the machine has although
+	// no zone lists them, such as "hugepages-1Gi". They are not aligned.
+	UnlistedPageSizes []string
 
 	// Unmodelled names, for people to read, the settings that the model does not
 	// follow. Caution says what they may affect, and defaults to CautionUnknown.
@@ -66,7 +69,8 @@ type Zone struct {
 	// derived when Spec.CPUs is set.
 	CPUCapacity, CPUAllocatable int
 	// Memory is the allocatable bytes of "memory" and of each "hugepages-*".
-	// A type that no zone lists is not aligned.
+	// An empty pool is listed with 0. A size that is left out is one that the
+	// zone lacks, unless it is in Settings.UnlistedPageSizes.
 	Memory map[string]int64
 }
 

@@ -39,6 +39,8 @@ func TestModelMatchesKubelet(t *testing.T) {
 
 // drive takes a node through random admissions, container starts, removals and changes of device health.
 func drive(t *rapid.T, j *judge, node gen.Node, covered coverage) {
+	// A panic ends the kubelet, so the last pod that should cause one waits until all else is done.
+	var deadly *v1.Pod
 	for i := range 2 * rapid.IntRange(1, 30).Draw(t, "steps") {
 		running := j.Pods()
 		anyPod := func() *v1.Pod { return running[rapid.IntRange(0, len(running)-1).Draw(t, "pod")] }
@@ -61,6 +63,9 @@ func drive(t *rapid.T, j *judge, node gen.Node, covered coverage) {
 			pod := node.UnusualPods(fmt.Sprint("pod", i), dra).Draw(t, "admit")
 			result := j.admit(pod.Pod)
 			covered.admission(j, pod.Pod)
+			if refusal := j.verdict.Refusal; refusal.Rule == numa.RuleKubeletCrash && refusal.Resource >= 0 {
+				deadly = pod.Pod
+			}
 			if j.doubleBooked {
 				covered["step: the kubelet gives a CPU to two pods"]++
 				return
@@ -71,6 +76,9 @@ func drive(t *rapid.T, j *judge, node gen.Node, covered coverage) {
 				covered["step: removal"]++
 			}
 		}
+	}
+	if deadly != nil {
+		covered.count("pod: a panic on a size of hugepages", j.confirmDeadly(deadly))
 	}
 }
 
@@ -133,7 +141,7 @@ func required(version numa.Version) []string {
 		"option: distribute-cpus-across-numa", "option: prefer-align-cpus-by-uncorecache",
 		"devices: an empty topology", "devices: zone -1",
 		"devices: a random pick", "pod: pod-level resources", "pod: temporary memory", "pod: a sidecar",
-		"pod: a memory group of several zones", "alignment: split", "alignment: restricted", "alignment: single-numa-node",
+		"pod: a panic on a size of hugepages", "pod: a memory group of several zones", "alignment: split", "alignment: restricted", "alignment: single-numa-node",
 	}
 	for _, policy := range []numa.Policy{numa.PolicyNone, numa.PolicyBestEffort, numa.PolicyRestricted, numa.PolicySingleNUMANode} {
 		for _, scope := range []numa.Scope{numa.ScopeContainer, numa.ScopePod} {

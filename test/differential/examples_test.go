@@ -117,6 +117,9 @@ func TestCrashes(t *testing.T) { judgeCrashes(t, newJudge, numa.Version{}) }
 // judgeCrashes checks that the model foresees a crash exactly where the kubelet panics.
 func judgeCrashes(t *testing.T, start starter, version numa.Version) {
 	none, pinned := policy(kubelet.PolicyNone), pod{app(cpu(2))}
+	smallPages := small(staticMemory(16), hugePages(2*kubelet.MiB, 16))
+	noLargePage, oneSmallPage := pods.Amount("hugepages-1Gi", "0"), pods.Amount("hugepages-2Mi", "2Mi")
+	noMemoryInZone1 := func(s *setup) { s.machine.Zones[1].Memory, s.machine.Zones[1].HugePages = 0, nil }
 	for _, c := range []struct {
 		name    string
 		node    setup
@@ -134,6 +137,15 @@ func judgeCrashes(t *testing.T, start starter, version numa.Version) {
 		{"the same with static memory", small(none, zoneIDs(0, 64), staticMemory(16)), pinned, true},
 		{"hugepages and no memory request", small(none, staticMemory(16), hugePages(kubelet.GiB, 1)),
 			pod{app(cpu(1), pods.Amount("hugepages-1Gi", "1Gi")), noMemoryRequest, atPodLevel}, version.Features().PinsPodLevel},
+		{"0 hugepages of a size that the machine lacks", smallPages, pod{app(cpu(1), noLargePage)}, true},
+		{"the same with no policy", smallPages.with(none), pod{app(halfCPU, noLargePage)}, true},
+		{"the same in an init container, in pod scope", smallPages.with(podScope), pod{first(halfCPU, noLargePage), app(cpu(1))}, true},
+		{"the same in a Burstable pod", smallPages, pod{app(cpu(1), noLargePage), pods.Burstable()}, false},
+		{"the same with spec.resources", smallPages, pod{app(cpu(1), noLargePage), atPodLevel}, version.Features().PinsPodLevel},
+		{"the same with no memory manager", small(hugePages(2*kubelet.MiB, 16)), pod{app(cpu(1), noLargePage)}, false},
+		{"0 hugepages of an empty pool", small(staticMemory(16), hugePages(kubelet.GiB, 0)), pod{app(cpu(1), noLargePage)}, false},
+		{"hugepages beside a zone that has no pools", small(staticMemory(16), hugePages(2*kubelet.MiB, 16), noMemoryInZone1), pod{app(cpu(1), oneSmallPage)}, true},
+		{"no hugepages there", small(staticMemory(16), hugePages(2*kubelet.MiB, 16), noMemoryInZone1), pinned, false},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			if version == (numa.Version{}) && c.node.machine.Zones[len(c.node.machine.Zones)-1].ID >= numa.MaxZones {
@@ -141,12 +153,9 @@ func judgeCrashes(t *testing.T, start starter, version numa.Version) {
 			}
 			j, p := c.node.startWith(t, start), pods.New("pod", c.pod...)
 			j.seen.Machine.Admit(&j.seen.State, numa.Compile(p), &j.verdict)
-			defer func() {
-				if cause := recover(); (cause != nil) != c.crashes || (j.verdict.Refusal.Rule == numa.RuleKubeletCrash) != c.crashes {
-					t.Errorf("the kubelet's panic is %v and the model's verdict %s; want a crash: %t", cause, j.verdict.Refusal.Rule, c.crashes)
-				}
-			}()
-			j.Admit(p)
+			if _, cause := j.admitOrPanic(p); (cause != nil) != c.crashes || (j.verdict.Refusal.Rule == numa.RuleKubeletCrash) != c.crashes {
+				t.Errorf("the kubelet's panic is %v and the model's verdict %s; want a crash: %t", cause, j.verdict.Refusal.Rule, c.crashes)
+			}
 		})
 	}
 }

@@ -139,6 +139,26 @@ func (j *judge) mightNotAnswer(d *numa.Demand) bool {
 	return rule == numa.RuleKubeletCrash || rule == numa.RuleUnevenSplit && !j.splitsEnd
 }
 
+// confirmDeadly puts a pod to the kubelet for which the model expects a panic, and reports whether
+// one came. The kubelet may reject the pod before it gets that far, but must never admit it.
+func (j *judge) confirmDeadly(pod *v1.Pod) bool {
+	j.t.Helper()
+	// The model tells of the panic first, and so says nothing of a split that may never end.
+	if j.seen.Machine.Settings().DistributeAcrossNUMA {
+		return false
+	}
+	result, cause := j.admitOrPanic(pod)
+	if result.Admit {
+		j.t.Fatalf("the kubelet admits %s, on which the model expects a panic", pod.Name)
+	}
+	return cause != nil
+}
+
+func (j *judge) admitOrPanic(pod *v1.Pod) (result kubelet.Result, cause any) {
+	defer func() { cause = recover() }()
+	return j.Admit(pod), nil
+}
+
 // sameReason reports whether the model gives the reason with which the kubelet rejected a pod.
 func sameReason(reason string, v *numa.Verdict) bool {
 	// Another pick of devices may fail in another way. And the kubelet looks at its

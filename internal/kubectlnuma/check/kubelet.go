@@ -17,7 +17,7 @@ import (
 func (k *checker) checkKubeletFaults() {
 	k.add(Finding{
 		Check:   "kubelet_crash",
-		Message: "Nodes whose zone IDs make the kubelet panic",
+		Message: "Nodes whose zones make the kubelet panic",
 		Fix:     "Turn off the option or manager that is named. Until then numafit keeps such pods off the node, but another scheduler's pod would crash its kubelet.",
 		Items: k.nodes(func(m *cluster.Member) (string, bool) {
 			if m.View.Snapshot == nil {

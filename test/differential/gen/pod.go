@@ -130,7 +130,7 @@ func (s podSize) container(t *rapid.T, main bool) []v1.ResourceList {
 }
 
 func (s podSize) hugePages(t *rapid.T, amount func(perZone int) int) (lists []v1.ResourceList) {
-	// Only sizes that the machine has: on any other the memory manager panics.
+	// Only sizes that the machine has, so that any test may put the pod to a kubelet. UnusualPods draws others.
 	for size := range s.node.Machine.Zones[0].HugePages {
 		if (s.focus == onAll || s.focus == onMemory) && oneIn(t, 3) {
 			name := "hugepages-" + resource.NewQuantity(size, resource.BinarySI).String()

@@ -1,6 +1,7 @@
 package gen
 
 import (
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -32,7 +33,8 @@ func WithZonelessDevices(t *rapid.T, n Node) Node {
 }
 
 // UnusualPods is Pods with many more pods that set spec.resources, in all the
-// forms that this allows. With dra, a DRA claim serves some device limits.
+// forms that this allows. With dra, a DRA claim serves some device limits. A few
+// pods name a size of hugepages that the machine may lack, on which a kubelet can panic.
 func (n Node) UnusualPods(name string, dra bool) *rapid.Generator[Pod] {
 	return rapid.Custom(func(t *rapid.T) Pod {
 		pod := n.Pods(name).Draw(t, "")
@@ -42,8 +44,19 @@ func (n Node) UnusualPods(name string, dra bool) *rapid.Generator[Pod] {
 		if dra && oneIn(t, 10) {
 			serveByDRA(t, pod.Pod)
 		}
+		if oneIn(t, 15) {
+			addAnyPageSize(t, pod.Pod)
+		}
 		return pod
 	})
+}
+
+// addAnyPageSize has one container ask for hugepages. No kernel has a pool named 2048Ki, though that is 2Mi.
+func addAnyPageSize(t *rapid.T, pod *v1.Pod) {
+	c := oneOf(t, slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)...)
+	pages := pods.Amount("hugepages-"+oneOf(t, "1Gi", "2Mi", "32Mi", "2048Ki"), oneOf(t, "0", "0", "1Gi"))
+	maps.Copy(c.Resources.Requests, pages)
+	maps.Copy(c.Resources.Limits, pages)
 }
 
 func moveToPodLevel(t *rapid.T, pod *v1.Pod) {
