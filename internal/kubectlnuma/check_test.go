@@ -28,6 +28,12 @@ func TestCheckFindsEveryProblem(t *testing.T) {
 		m.Zones[1].ID, c.TopologyPolicy = 8, kubelet.PolicyRestricted
 		c.TopologyOptions = map[string]string{"prefer-closest-numa-nodes": "true"}
 	}})
+	s.node("no-pools", spec{change: func(m *kubelet.Machine, c *kubelet.Config) {
+		m.Zones[0].HugePages, m.Zones[1].Memory, c.MemoryPolicy = map[int64]int{kubelet.GiB: 1}, 0, kubelet.MemoryStatic
+	}})
+	s.node("tray", spec{zones: append([]int{8, 8}, make([]int, 32)...), change: func(_ *kubelet.Machine, c *kubelet.Config) {
+		c.MemoryPolicy = kubelet.MemoryStatic
+	}})
 	first, second := pods.Pinned("first", 1), pods.Pinned("second", 1)
 	shared := s.node("shared", spec{gpus: []int{1, 1}, running: []*v1.Pod{first, second}}).topology
 	shared.Attributes = append(shared.Attributes, v1alpha2.AttributeInfo{

@@ -26,7 +26,8 @@ func (m *Machine) rejectsPodLevel(d *Demand) bool {
 // defiesShortcuts reports whether the pod can be refused for more than a lack of
 // room, so that the reasoning of Headroom and Monotone does not hold for it.
 func (m *Machine) defiesShortcuts(d *Demand) bool {
-	return d.oversized || m.crash.trigger != neverCrashes || m.rejectsPodLevel(d) || m.placesEmptyMemory(d) || m.missingPageSize(d) >= 0
+	return d.oversized || m.crash.trigger != neverCrashes || m.rejectsPodLevel(d) || m.placesEmptyMemory(d) ||
+		m.missingPageSize(d) >= 0 || m.stalls(&m.idle, d)
 }
 
 // Admit writes to v what the kubelet does with the pod in state s. It leaves s
@@ -72,6 +73,8 @@ func (a *admission) refuseUpFront() bool {
 		refusal.Rule = RulePodLevelOff
 	case a.demand.oversized && a.Wants(a.demand):
 		refusal.Rule = RuleTooComplex
+	case !a.anywhere && a.stalls(&a.branches[0].State, a.demand):
+		refusal.Rule = RuleKubeletHang
 	case a.doubtsPodLevel(a.demand):
 		refusal.Rule = RuleUnmodelled
 	case a.cautious(CautionUnknown) && a.branches[0].State.unsure && !a.anywhere && a.Wants(a.demand):

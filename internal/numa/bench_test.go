@@ -16,10 +16,17 @@ type scenario struct {
 	demand  *Demand
 }
 
+// patientMachine refuses no pod for the kubelet's time, so that the model's own search is reached on any number of zones.
+func patientMachine(t testing.TB, spec Spec) *Machine {
+	m := newMachine(t, spec)
+	m.slowestHints = 0
+	return m
+}
+
 func scenarios(t testing.TB) []scenario {
 	var all []scenario
 	add := func(name string, spec Spec, pod *v1.Pod, running ...*v1.Pod) {
-		m := newMachine(t, spec)
+		m := patientMachine(t, spec)
 		name = fmt.Sprintf("%s/zones=%d/%s", name, m.NumZones(), spec.Settings.Policy)
 		all = append(all, scenario{name, m, after(t, m, running...), Compile(pod)})
 	}
@@ -100,7 +107,7 @@ func TestWarmAdmitNeitherAllocatesNorGivesUp(t *testing.T) {
 func hostileScenarios(t testing.TB) []scenario {
 	var all []scenario
 	add := func(name string, spec Spec, pod *v1.Pod) {
-		m := newMachine(t, spec)
+		m := patientMachine(t, spec)
 		all = append(all, scenario{name, m, m.Empty(), Compile(pod)})
 	}
 	scattered := server(PolicyRestricted, 64, 64, 8, 2)

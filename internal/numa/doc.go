@@ -18,6 +18,7 @@
 //	devices.go     devices, the one step where the kubelet picks at random
 //	version.go     where the versions differ, as a list of features
 //	crash.go       the machines and pods on which the kubelet panics
+//	stall.go       those on which it takes too long
 //
 // The kubelet lists every mask for every resource and walks the cross product.
 // This package never lists them: search.go looks for the winning mask directly.

@@ -275,7 +275,7 @@ func (x *Explorer) follow(a *admission) {
 	x.lent = lentCPUs{leading: zeroed(x.lent.leading, x.NumZones())}
 	x.initRun.Temporary.memory = x.initRun.Temporary.memory[:0]
 
-	if x.incomplete || x.crash.trigger != neverCrashes || a.refuseUpFront() || x.cautious(CautionUnknown) && x.now.unsure {
+	if x.incomplete || x.crash.trigger != neverCrashes || x.stalls(&x.idle, a.demand) || a.refuseUpFront() || x.cautious(CautionUnknown) && x.now.unsure {
 		c.Result = CaseUnknown
 		return
 	}

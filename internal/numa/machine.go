@@ -27,6 +27,8 @@ type Machine struct {
 	spec  Spec
 	all   Mask
 	crash crash
+	// slowestHints bounds the kubelet's work for one container, in nanoseconds.
+	slowestHints float64
 
 	// resources lists what the kubelet hands out by zone: CPUs, then memory
 	// types, then devices. A manager that is off contributes nothing.
@@ -73,6 +75,8 @@ func NewMachine(spec Spec) (*Machine, error) {
 	}
 	m.memory = m.resources[firstMemory:endMemory]
 	m.crash, m.idle = m.findCrash(), m.newIdle()
+	slowest, _ := m.littleOfEach(0)
+	m.slowestHints = slowest.total()
 	return m, nil
 }
 

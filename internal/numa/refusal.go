@@ -45,6 +45,7 @@ const (
 	RulePodLevelOff // the pod sets spec.resources, and the kubelet's gate for that is off
 
 	RuleKubeletCrash // the kubelet may panic, and then gives no reason
+	RuleKubeletHang  // the kubelet would take over a minute to choose the zones
 
 	// The model's own refusals. The kubelet may well admit the pod.
 	RuleTooComplex // the bound on work was reached
@@ -82,6 +83,7 @@ var rules = [NumRules]struct{ label, reason, message string }{
 	RuleNoMemoryRequest:  {"no_memory_request", ReasonUnexpectedAdmission, "the static memory manager of this kubelet needs a memory request from {who}"},
 	RulePodLevelOff:      {"pod_level_off", podinfo.ReasonPodLevelNotSupported, "the kubelet has PodLevelResources off, and {who} sets spec.resources"},
 	RuleKubeletCrash:     {"kubelet_crash", "", "the kubelet would crash while admitting {who}"},
+	RuleKubeletHang:      {"kubelet_hang", "", "the kubelet would hang for over a minute on the sets of NUMA zones for {who}"},
 	RuleTooComplex:       {"too_complex", "", "the NUMA placement of {who} is too complex to predict"},
 	RuleUnmodelled:       {"unmodelled", "", "the NUMA placement of {who} depends on a kubelet setting that is not modelled"},
 }

@@ -136,7 +136,7 @@ func (j *judge) mightNotAnswer(d *numa.Demand) bool {
 		managers.Admit(&j.seen.State, d, &v)
 		rule = v.Refusal.Rule
 	}
-	return rule == numa.RuleKubeletCrash || rule == numa.RuleUnevenSplit && !j.splitsEnd
+	return rule == numa.RuleKubeletCrash || rule == numa.RuleKubeletHang || rule == numa.RuleUnevenSplit && !j.splitsEnd
 }
 
 // confirmDeadly puts a pod to the kubelet for which the model expects a panic, and reports whether

@@ -64,7 +64,8 @@ type oracleReply struct {
 	Error  string
 	Result struct {
 		kubelet.Result
-		Panic string
+		Panic       string
+		Allocations uint64
 	}
 	Gates map[string]bool
 	State *oracleState

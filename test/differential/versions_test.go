@@ -29,6 +29,7 @@ func TestOracleAdmissions(t *testing.T) {
 	}
 	t.Run("examples", func(t *testing.T) { judgeExamples(t, start, o.version) })
 	t.Run("crashes", func(t *testing.T) { judgeCrashes(t, start, o.version) })
+	t.Run("stalls", func(t *testing.T) { judgeStalls(t, o.newJudge, o.version) })
 
 	covered := coverage{}
 	seed := flag.Lookup("rapid.seed").Value

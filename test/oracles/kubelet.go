@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"runtime"
 	"slices"
 
 	"google.golang.org/grpc"
@@ -33,13 +34,19 @@ type result struct {
 	Reason, Message string
 	// Panic is set if the kubelet panicked. It then has to be booted again.
 	Panic string
+	// Allocations counts the objects that the admission allocated, as a measure of its work.
+	Allocations uint64
 }
 
 func (k *kubelet) admit(pod *v1.Pod) (r result) {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
 	defer func() {
 		if cause := recover(); cause != nil {
 			r.Panic = fmt.Sprint(cause)
 		}
+		runtime.ReadMemStats(&after)
+		r.Allocations = after.Mallocs - before.Mallocs
 	}()
 	k.pods = append(k.pods, pod)
 	attributes := &lifecycle.PodAdmitAttributes{Pod: pod}

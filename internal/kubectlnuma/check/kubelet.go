@@ -10,22 +10,32 @@ import (
 
 	"github.com/numafit/numafit/internal/kubectlnuma/cluster"
 	"github.com/numafit/numafit/internal/kubectlnuma/term"
+	"github.com/numafit/numafit/internal/numa"
 	"github.com/numafit/numafit/internal/podinfo"
 )
 
 // checkKubeletFaults finds the nodes that known bugs of the kubelet affect.
 func (k *checker) checkKubeletFaults() {
+	withCause := func(causeOf func(*numa.Machine) string) []Item {
+		return k.nodes(func(m *cluster.Member) (string, bool) {
+			if m.View.Snapshot == nil {
+				return "", false
+			}
+			cause := causeOf(m.View.Snapshot.Machine)
+			return cause, cause != ""
+		})
+	}
 	k.add(Finding{
 		Check:   "kubelet_crash",
 		Message: "Nodes whose zones make the kubelet panic",
 		Fix:     "Turn off the option or manager that is named. Until then numafit keeps such pods off the node, but another scheduler's pod would crash its kubelet.",
-		Items: k.nodes(func(m *cluster.Member) (string, bool) {
-			if m.View.Snapshot == nil {
-				return "", false
-			}
-			cause := m.View.Snapshot.Machine.CrashCause()
-			return cause, cause != ""
-		}),
+		Items:   withCause((*numa.Machine).CrashCause),
+	})
+	k.add(Finding{
+		Check:   "kubelet_hang",
+		Message: "Nodes with too many zones for the kubelet's settings",
+		Fix:     "Change what is named, or give the machine fewer zones. Until then numafit keeps off the pods that would hang the kubelet for over a minute, but another scheduler does not.",
+		Items:   withCause((*numa.Machine).StallCause),
 	})
 	k.add(Finding{
 		Check:   "shared_device",
