@@ -84,9 +84,10 @@ func (w *walk) admitEarlier(p *point, i int, d *numa.Demand) Outcome {
 	return Fits
 }
 
-// unknown tells whether the model declined to say what the kubelet does.
+// unknown tells whether the model declined to say what the kubelet does. A kubelet
+// that hangs on a pod may admit it in the end.
 func unknown(v *numa.Verdict) bool {
-	return v.Refusal.Rule == numa.RuleTooComplex || v.Refusal.Rule == numa.RuleUnmodelled
+	return v.Refusal.Rule == numa.RuleTooComplex || v.Refusal.Rule == numa.RuleUnmodelled || v.Refusal.Rule == numa.RuleKubeletHang
 }
 
 // sampled tells whether a verdict left out device picks that later steps may depend on.
