@@ -23,6 +23,9 @@ type node struct {
 	object *v1.Node
 	row    *row
 	nrt    receivedNRT
+	// setAside has the latest NRT instead, while that does not count: its owner is gone, or
+	// is another Node object. That may be a new Node which the watch has yet to show.
+	setAside *receivedNRT
 	// unexplained is the use, in another publisher's counts, that no pod accounts
 	// for. It goes by resource name.
 	unexplained map[string]int64
@@ -45,8 +48,20 @@ func (c *Cache) SetNode(obj *v1.Node) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	n := c.findOrAdd(obj.Name)
+	// After a gap in the watch, a node that was replaced under its name looks like an update.
+	if n.object != nil && n.object.UID != obj.UID {
+		n.forgetObject()
+	}
 	old := n.object
 	n.setObject(obj)
+	if n.nrt.OfAnotherNode(obj) {
+		n.setNRT(n.nrt)
+		return
+	}
+	if n.setAside != nil && !n.setAside.OfAnotherNode(obj) {
+		n.setNRT(*n.setAside)
+		return
+	}
 	// A kubelet that is upgraded in place has other rules at once, with no new NRT.
 	if snapshot := c.decoder.ForNode(n.nrt.Snapshot, obj); snapshot != n.nrt.Snapshot {
 		n.nrt.Snapshot = snapshot
@@ -58,14 +73,19 @@ func (c *Cache) SetNode(obj *v1.Node) {
 }
 
 // DeleteNode records that a node is gone.
-func (c *Cache) DeleteNode(name string) {
-	c.update(name, func(n *node) {
-		n.setObject(nil)
-		n.backOffs = nil
-		if !n.nrt.deleted.IsZero() {
-			n.forgetNRT()
-		}
-	})
+func (c *Cache) DeleteNode(name string) { c.update(name, (*node).forgetObject) }
+
+// forgetObject drops the Node, and what no later one of its name may inherit.
+func (n *node) forgetObject() {
+	switch {
+	case !n.nrt.deleted.IsZero():
+		n.forgetNRT()
+	case n.object != nil && n.nrt.Owner != "":
+		// The scheduler may hear of the next Node a moment before the cache does.
+		n.putAside(n.nrt)
+	}
+	n.setObject(nil)
+	n.backOffs = nil
 }
 
 // awaitsNRT tells whether pinned pods must stay off a node that has no NRT.
@@ -104,5 +124,5 @@ func (n *node) holdsUntil(end, now time.Time) bool {
 }
 
 func (n *node) empty() bool {
-	return n.object == nil && n.nrt.Snapshot == nil && n.nrt.Fault == nil && len(n.pods) == 0 && len(n.maybeRejected) == 0
+	return n.object == nil && n.nrt.Snapshot == nil && n.nrt.Fault == nil && n.setAside == nil && len(n.pods) == 0 && len(n.maybeRejected) == 0
 }

@@ -5,6 +5,10 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/numafit/numafit/internal/nrt"
 	"github.com/numafit/numafit/internal/orders"
 )
@@ -14,9 +18,31 @@ type NRT struct {
 	Node            string
 	Created         time.Time
 	ResourceVersion string
+	// Owner is the UID of the Node that owns the object, if one does.
+	Owner types.UID
 	// Exactly one of Snapshot and Fault is set. A fault closes only its own node.
 	Snapshot *nrt.Snapshot
 	Fault    error
+}
+
+// DecodeNRT reads an object. If fault is set, only the object's metadata could be read.
+func DecodeNRT(decoder *nrt.Decoder, obj *v1alpha2.NodeResourceTopology, fault error) NRT {
+	decoded := NRT{Node: obj.Name, Created: obj.CreationTimestamp.Time, ResourceVersion: obj.ResourceVersion, Fault: fault}
+	for _, owner := range obj.OwnerReferences {
+		if owner.APIVersion == "v1" && owner.Kind == "Node" {
+			decoded.Owner = owner.UID
+		}
+	}
+	if fault == nil {
+		decoded.Snapshot, decoded.Fault = decoder.Decode(obj)
+	}
+	return decoded
+}
+
+// OfAnotherNode tells whether the NRT is owned by another Node object than this one,
+// which may be nil. A node that is replaced keeps its name, and may have other zones.
+func (t *NRT) OfAnotherNode(obj *v1.Node) bool {
+	return obj != nil && obj.UID != "" && t.Owner != "" && t.Owner != obj.UID
 }
 
 // receivedNRT is a node's latest NRT, or the zero value if it has none.
@@ -34,13 +60,22 @@ func (c *Cache) SetNRT(latest NRT) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	n := c.findOrAdd(latest.Node)
+	n.setNRT(receivedNRT{NRT: latest, arrived: c.tick(), written: c.writeTime(latest)})
+}
+
+func (n *node) setNRT(latest receivedNRT) {
+	if latest.OfAnotherNode(n.object) {
+		n.putAside(latest)
+		n.publish()
+		return
+	}
 	previous := n.nrt
-	latest.Snapshot = c.decoder.ForNode(latest.Snapshot, n.object)
-	n.nrt = receivedNRT{NRT: latest, arrived: c.tick(), written: c.writeTime(latest)}
+	latest.Snapshot = n.cache.decoder.ForNode(latest.Snapshot, n.object)
+	n.nrt, n.setAside = latest, nil
 	if !sameZones(previous.Snapshot, latest.Snapshot) {
 		n.liftBackOffs()
 	}
-	if c.started {
+	if n.cache.started {
 		n.tracker().onNRT(n, previous)
 		n.publish()
 	}
@@ -50,6 +85,7 @@ func (c *Cache) SetNRT(latest NRT) {
 // NRT goes on counting for Grace, so that a restarting publisher opens no gap.
 func (c *Cache) DeleteNRT(nodeName string) {
 	c.update(nodeName, func(n *node) {
+		n.setAside = nil
 		if n.object != nil && n.nrt.Snapshot != nil {
 			n.nrt.deleted = c.options.Clock.Now()
 		} else {
@@ -59,6 +95,11 @@ func (c *Cache) DeleteNRT(nodeName string) {
 }
 
 func (n *node) forgetNRT() { n.nrt, n.unexplained = receivedNRT{}, nil }
+
+func (n *node) putAside(latest receivedNRT) {
+	n.forgetNRT()
+	n.setAside = &latest
+}
 
 func (c *Cache) writeTime(latest NRT) time.Time {
 	now := c.options.Clock.Now()

@@ -51,9 +51,6 @@ func (f *Feed) decode(obj any) (any, error) {
 	if !ok {
 		return obj, nil
 	}
-	nrt := cache.NRT{Node: raw.Name, Created: raw.CreationTimestamp.Time, ResourceVersion: raw.ResourceVersion, Fault: raw.Fault}
-	if nrt.Fault == nil {
-		nrt.Snapshot, nrt.Fault = f.decoder.Decode(&raw.NodeResourceTopology)
-	}
+	nrt := cache.DecodeNRT(&f.decoder, &raw.NodeResourceTopology, raw.Fault)
 	return &decodedNRT{ObjectMeta: metav1.ObjectMeta{Name: raw.Name, ResourceVersion: raw.ResourceVersion}, nrt: nrt}, nil
 }

@@ -34,6 +34,8 @@ func TestCheckFindsEveryProblem(t *testing.T) {
 	s.node("tray", spec{zones: append([]int{8, 8}, make([]int, 32)...), change: func(_ *kubelet.Machine, c *kubelet.Config) {
 		c.MemoryPolicy = kubelet.MemoryStatic
 	}})
+	replaced := s.node("replaced", spec{})
+	replaced.UID, replaced.topology.OwnerReferences = "new", []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: "replaced", UID: "old"}}
 	first, second := pods.Pinned("first", 1), pods.Pinned("second", 1)
 	shared := s.node("shared", spec{gpus: []int{1, 1}, running: []*v1.Pod{first, second}}).topology
 	shared.Attributes = append(shared.Attributes, v1alpha2.AttributeInfo{

@@ -51,6 +51,8 @@ func TestWhichSlotsGetPlaceholders(t *testing.T) {
 		{"those in another publisher's counts too", func(_ *world, _ *v1.Pod, m *machine) { m.by = fixture.WithFingerprint }, 3, []outcome{helped}},
 		{"not where unpinned pods fill the totals", func(w *world, _ *v1.Pod, m *machine) { w.run(m, 3, pods.Burstable()) }, 2, []outcome{helped}},
 		{"not on a node with no NRT", func(_ *world, _ *v1.Pod, m *machine) { m.noNRT = true }, 2, []outcome{helped}},
+		{"those on a node that owns its NRT", func(_ *world, _ *v1.Pod, m *machine) { m.object.UID, m.owner = "old", "old" }, 3, []outcome{helped}},
+		{"not on one whose NRT is an earlier node's", func(_ *world, _ *v1.Pod, m *machine) { m.object.UID, m.owner = "new", "old" }, 2, []outcome{helped}},
 		{"not on a node that is not ready", func(_ *world, _ *v1.Pod, m *machine) { m.object.Status.Conditions = nil }, 2, []outcome{helped}},
 		{"not on a cordoned node", func(_ *world, _ *v1.Pod, m *machine) { m.object.Spec.Unschedulable = true }, 2, []outcome{helped}},
 		{"not on a node with a nominated pod, which gets none itself", func(w *world, _ *v1.Pod, _ *machine) {

@@ -107,7 +107,7 @@ type node struct {
 func (n *node) created() time.Time { return n.Object.CreationTimestamp.Time }
 
 // survey finds the nodes that each shape may use, and builds their views as a
-// scheduler that had just started would. A node with no NRT is left out: it may
+// scheduler that had just started would. A node with no NRT of its own is left out: it may
 // be new, and an autoscaler then rightly takes all of it for free.
 func survey(c cluster, shapes []*shape) {
 	var fleet placement.Fleet
@@ -120,7 +120,7 @@ func survey(c cluster, shapes []*shape) {
 	}
 	nodes, views := map[string]*node{}, cache.New(cache.Options{})
 	for _, object := range slices.SortedFunc(slices.Values(c.nodes), func(a, b *v1.Node) int { return cmp.Compare(a.Name, b.Name) }) {
-		if topologies[object.Name].Snapshot == nil {
+		if t := topologies[object.Name]; t.Snapshot == nil || t.OfAnotherNode(object) {
 			continue
 		}
 		n := &node{Node: placement.NewNode(placement.Member{Name: object.Name, Object: object}), counts: isReady(object)}

@@ -41,11 +41,7 @@ func newWatches(api *rest.Config, core rest.Interface, pageSize int64, summarize
 	)
 	var decoder nrt.Decoder
 	decode := func(t *topologywatch.Object) cache.NRT {
-		latest := cache.NRT{Node: t.Name, Created: t.CreationTimestamp.Time, Fault: t.Fault}
-		if latest.Fault == nil {
-			latest.Snapshot, latest.Fault = decoder.Decode(&t.NodeResourceTopology)
-		}
-		return latest
+		return cache.DecodeNRT(&decoder, &t.NodeResourceTopology, t.Fault)
 	}
 
 	w := &watches{}
@@ -146,7 +142,7 @@ func newInformer[O apiObject, V any](source *toolscache.ListWatch, kind O, pageS
 // trimNode keeps what decides whether a pod may go to a node, and how much fits.
 func trimNode(node *v1.Node) *v1.Node {
 	trimmed := &v1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: node.Labels, CreationTimestamp: node.CreationTimestamp, DeletionTimestamp: node.DeletionTimestamp},
+		ObjectMeta: metav1.ObjectMeta{Name: node.Name, UID: node.UID, Labels: node.Labels, CreationTimestamp: node.CreationTimestamp, DeletionTimestamp: node.DeletionTimestamp},
 		Spec:       v1.NodeSpec{Taints: node.Spec.Taints, Unschedulable: node.Spec.Unschedulable},
 		Status:     v1.NodeStatus{Allocatable: node.Status.Allocatable, NodeInfo: v1.NodeSystemInfo{KubeletVersion: node.Status.NodeInfo.KubeletVersion}},
 	}

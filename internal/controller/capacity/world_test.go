@@ -9,6 +9,7 @@ import (
 	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/numafit/numafit/internal/controller/config"
@@ -61,6 +62,8 @@ type machine struct {
 	running []*v1.Pod
 	by      fixture.Publisher
 	noNRT   bool
+	// owner is the UID of the Node that owns the NRT, if any.
+	owner types.UID
 }
 
 func newWorld(t testing.TB, pools ...pool) *world {
@@ -174,7 +177,9 @@ func (w *world) pass() {
 		if !m.noNRT {
 			topology := m.NRTAtRest(m.running, m.by)
 			topology.Name = m.object.Name
-			c.topologies = append(c.topologies, m.Decode(topology))
+			latest := m.Decode(topology)
+			latest.Owner = m.owner
+			c.topologies = append(c.topologies, latest)
 		}
 	}
 	for _, pod := range slices.Concat(w.bound(), w.pending) {

@@ -104,7 +104,12 @@ func (k *checker) checkData() {
 		Check:   "no_topology",
 		Message: "Nodes with no NodeResourceTopology",
 		Fix:     "See that nrt-updater runs there, and read its log. Pods are bound to such nodes unchecked.",
-		Items:   k.nodes(func(m *cluster.Member) (string, bool) { return "", m.View.Data() == fit.DataNone }),
+		Items: k.nodes(func(m *cluster.Member) (string, bool) {
+			if slices.Contains(k.Replaced, m.Name) {
+				return "the one under its name is owned by another Node object", true
+			}
+			return "", m.View.Data() == fit.DataNone
+		}),
 	})
 	k.add(Finding{
 		Check:   "invalid_topology",

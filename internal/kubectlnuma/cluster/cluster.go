@@ -68,6 +68,8 @@ type Cluster struct {
 	*Objects
 	// Members are the nodes by name, those that only have an NRT included.
 	Members []*Member
+	// Replaced names the nodes whose NRT does not count, since another Node object owns it.
+	Replaced []string
 	// Narrowed is set once some nodes may have been left out of Members.
 	Narrowed bool
 	// Namespace is for the new pods that name none.
@@ -82,20 +84,21 @@ type Member = placement.Member
 // New builds the views.
 func New(o *Objects) *Cluster {
 	c, state := &Cluster{Objects: o}, cache.New(cache.Options{Clock: clocktesting.NewFakePassiveClock(o.Time)})
-	members := map[string]*Member{}
+	members, topologies := map[string]*Member{}, map[string]cache.NRT{}
 	var decoder nrt.Decoder
 	for _, t := range o.NRTs {
 		members[t.Name] = &Member{Name: t.Name}
-		latest := cache.NRT{Node: t.Name, Fault: t.Fault}
-		if t.Fault == nil {
-			latest.Created = t.Object.CreationTimestamp.Time
-			latest.Snapshot, latest.Fault = decoder.Decode(t.Object)
-		}
+		latest := cache.DecodeNRT(&decoder, t.Object, t.Fault)
+		latest.Node = t.Name // A file's object that cannot be decoded may lack even that.
+		topologies[t.Name] = latest
 		state.SetNRT(latest)
 	}
 	for _, node := range o.Nodes {
 		members[node.Name] = &Member{Name: node.Name, Object: node}
 		state.SetNode(node)
+		if t := topologies[node.Name]; t.OfAnotherNode(node) {
+			c.Replaced = append(c.Replaced, node.Name)
+		}
 	}
 	for _, pod := range o.Pods {
 		if m := members[pod.Spec.NodeName]; m != nil && !podinfo.Terminal(pod) {
