@@ -171,8 +171,11 @@ func (s *shape) runsOn(n *node) bool {
 }
 
 // cameInVain tells whether an autoscaler may have added the node for the shape,
-// and it took no pod at all that was waiting for it.
+// and it took no other pod that it may have come for instead. A pod of a lower priority
+// is not one: it only gets what the shape leaves, and an autoscaler may ignore it.
 func (s *shape) cameInVain(n *node) bool {
 	room, _ := s.pod.RoomInTotals(n.Node)
-	return room > 0 && !slices.ContainsFunc(n.bound, func(pod *summary) bool { return !pod.daemon && !pod.created.After(n.created()) })
+	return room > 0 && !slices.ContainsFunc(n.bound, func(pod *summary) bool {
+		return !pod.daemon && !pod.created.After(n.created()) && pod.priority >= s.priority
+	})
 }

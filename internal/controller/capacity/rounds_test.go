@@ -4,7 +4,10 @@ import (
 	"testing"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/numafit/numafit/internal/sandbox/pods"
+	"github.com/numafit/numafit/test/autoscaler"
 )
 
 // The totals of such a node hold a pod of 4 CPUs, and no zone does.
@@ -15,6 +18,13 @@ func TestNodesThatTakeNoPodStopComing(t *testing.T) {
 		w := fragmented(t)
 		w.pools = []pool{threes}
 		w.wantAdded(w.settings.MaxRounds, 1)
+		w.want(0, capRounds)
+	})
+	t.Run("each of them takes a pod from a backlog that the autoscaler ignores", func(t *testing.T) {
+		w := fragmented(t)
+		w.style, w.pools = autoscaler.ClusterAutoscaler, []pool{threes}
+		w.submit(30, pods.New("filler", pods.App("app", pods.Memory("100Gi")), func(pod *v1.Pod) { pod.Spec.Priority = new(int32(-100)) }))
+		w.wantAdded(w.settings.MaxRounds, 1+30-3-w.settings.MaxRounds)
 		w.want(0, capRounds)
 	})
 	t.Run("newer pods break up each new node first", func(t *testing.T) {

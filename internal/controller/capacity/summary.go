@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/component-helpers/scheduling/corev1"
 
 	"github.com/numafit/numafit/internal/controller/config"
 	"github.com/numafit/numafit/internal/fit"
@@ -26,6 +27,7 @@ type summary struct {
 	// node is where the pod is bound or, if nominated is set, where it is nominated.
 	node             string
 	created, started time.Time
+	priority         int32
 	requests         []request
 	// body is zero unless the pod is waiting, or is bound and either pinned or a daemon.
 	body body
@@ -79,7 +81,7 @@ type summarizer struct {
 func (z summarizer) summarize(pod *v1.Pod) *summary {
 	s := &summary{
 		namespace: pod.Namespace, name: pod.Name, uid: pod.UID, node: pod.Spec.NodeName, created: pod.CreationTimestamp.Time,
-		pinned: podinfo.Pinned(pod), deleting: pod.DeletionTimestamp != nil, daemon: placement.BelongsToNode(pod),
+		priority: corev1.PodPriority(pod), pinned: podinfo.Pinned(pod), deleting: pod.DeletionTimestamp != nil, daemon: placement.BelongsToNode(pod),
 	}
 	for name, amount := range placement.RequestsOf(pod) {
 		s.requests = append(s.requests, request{unique.Make(name), amount})

@@ -38,6 +38,8 @@ type shape struct {
 	// due is set once one of the pods has been refused for its zones for long enough.
 	// One is enough, since only some members of a gang get numafit's message.
 	due bool
+	// priority is the highest among the pods.
+	priority int32
 
 	// These are set by survey.
 	pod   *placement.Pod
@@ -66,10 +68,10 @@ func shapesOf(pods []*summary, now time.Time) []*shape {
 		s := byIdentity[id]
 		if s == nil {
 			sum := sha256.Sum256([]byte(pod.body.Value()))
-			s = &shape{key: hex.EncodeToString(sum[:8])}
+			s = &shape{key: hex.EncodeToString(sum[:8]), priority: pod.priority}
 			byIdentity[id] = s
 		}
-		s.pods = append(s.pods, pod)
+		s.pods, s.priority = append(s.pods, pod), max(s.priority, pod.priority)
 		s.due = s.due || pod.waiting.forZone && now.Sub(pod.waiting.since) >= patience
 	}
 
