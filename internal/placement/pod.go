@@ -139,7 +139,7 @@ func (p *Pod) Room(n *Node) int {
 // crowdsItself tells whether more than the zones and totals can limit the replicas on one node.
 func (p *Pod) crowdsItself() bool {
 	_, antiAffinity := RequiredTerms(p.Pod)
-	return (len(antiAffinity) > 0 || p.hasHostPorts()) && p.rules().filter != nil || p.rules().allocator != nil
+	return (len(antiAffinity) > 0 || hasHostPorts(p.Pod)) && p.rules().filter != nil || p.rules().allocator != nil
 }
 
 // admit moves state on to when the pod has started, if the kubelet admits it and

@@ -22,18 +22,27 @@ func (p *Pod) Unchecked() []string {
 		add(len(affinity) > 0, "pod affinity")
 		add(len(antiAffinity) > 0, "pod anti-affinity")
 		add(Spreads(p.Pod), "topology spread")
-		add(p.hasHostPorts(), "host ports")
+		add(hasHostPorts(p.Pod), "host ports")
 	}
-	add(slices.ContainsFunc(spec.Volumes, func(v v1.Volume) bool {
-		return v.PersistentVolumeClaim != nil || v.Ephemeral != nil
-	}), "persistent volumes")
+	add(hasPersistentVolumes(p.Pod), "persistent volumes")
 	add(len(spec.ResourceClaims) > 0 && p.fleet.Devices == nil, "DRA claims")
 	add(len(spec.SchedulingGates) > 0, "scheduling gates")
 	add(spec.RuntimeClassName != nil && p.UID == "", "RuntimeClass")
 	return names
 }
 
-func (p *Pod) hasHostPorts() bool {
+// Constrained tells whether a pod's volumes, or other pods, can keep it off a node that
+// has room for it and that its selectors and tolerations allow.
+func Constrained(pod *v1.Pod) bool {
+	affinity, antiAffinity := RequiredTerms(pod)
+	return len(affinity)+len(antiAffinity) > 0 || Spreads(pod) || hasHostPorts(pod) || hasPersistentVolumes(pod)
+}
+
+func hasPersistentVolumes(pod *v1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
+}
+
+func hasHostPorts(p *v1.Pod) bool {
 	has := func(c v1.Container) bool {
 		return slices.ContainsFunc(c.Ports, func(port v1.ContainerPort) bool { return port.HostPort != 0 || p.Spec.HostNetwork })
 	}

@@ -53,10 +53,14 @@ func plan(c cluster, book *ledger, limits *config.CapacitySettings, now time.Tim
 	})
 
 	// 2. Give the waiting pods the room that the zones really have. A gang leaves
-	// such room empty until all of its members fit.
+	// such room empty until all of its members fit. A pod that may be waiting for
+	// something else, such as a volume, comes last and takes nothing from other shapes.
 	unplaced := make([]int, len(shapes))
 	for i, s := range shapes {
-		unplaced[i] = s.placeInZones()
+		unplaced[i] = s.placeInZones(len(s.pods) - s.maybeStuck())
+	}
+	for i, s := range shapes {
+		unplaced[i] += s.supposeInZones(s.maybeStuck())
 	}
 
 	// 3. Whatever a shape with pods left over still has in the totals is phantom.
@@ -86,9 +90,33 @@ func plan(c cluster, book *ledger, limits *config.CapacitySettings, now time.Tim
 	return slices.DeleteFunc(all, func(s *shape) bool { return !s.due })
 }
 
-// placeInZones returns how many of the pods find no room.
-func (s *shape) placeInZones() (unplaced int) {
-	unplaced = len(s.pods)
+// maybeStuck counts the pods that an autoscaler may not put where the zones have room,
+// since it checks their volumes and rules. That such a pod still waits suggests as
+// much, unless it is in a gang that waits for zones.
+func (s *shape) maybeStuck() (count int) {
+	for _, pod := range s.pods {
+		if pod.waiting.constrained && (!pod.waiting.inGroup || !s.due) {
+			count++
+		}
+	}
+	return count
+}
+
+// supposeInZones is placeInZones for pods that only their own shape counts.
+func (s *shape) supposeInZones(pods int) (unplaced int) {
+	unplaced, s.supposed = pods, map[*node]int{}
+	for _, n := range s.nodes {
+		if n.counts && unplaced > 0 {
+			_, s.supposed[n] = n.withWaiting.FillUpTo(s.pod, unplaced)
+			unplaced -= s.supposed[n]
+		}
+	}
+	return unplaced
+}
+
+// placeInZones puts so many of the pods on the nodes, and returns how many find no room.
+func (s *shape) placeInZones(pods int) (unplaced int) {
+	unplaced = pods
 	for _, n := range s.nodes {
 		if n.counts {
 			var placed int
@@ -114,6 +142,7 @@ func (s *shape) fitsANewNode() bool {
 // totals, if its zones take none. A refusal that passes by itself, or that is
 // for a limit on numafit's own work, is no ground for a new node.
 func (s *shape) phantomSlots(n *node, state *placement.Node) int {
+	state, _ = state.FillUpTo(s.pod, s.supposed[n])
 	room, _ := s.pod.RoomInTotals(state)
 	if !n.counts || room == 0 {
 		return 0

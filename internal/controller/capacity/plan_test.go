@@ -34,6 +34,40 @@ func ownedByDaemonSet(pod *v1.Pod) {
 	pod.OwnerReferences = []metav1.OwnerReference{{Kind: "DaemonSet", Name: "agent", Controller: new(true)}}
 }
 
+func withVolume(pod *v1.Pod) {
+	pod.Spec.Volumes = []v1.Volume{{VolumeSource: v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
+}
+
+func TestOnlyAPodThatCanUseRoomTakesItFromOthers(t *testing.T) {
+	const forZone, forOther = "no NUMA zone has room", "something else"
+	inGang := func(pod *v1.Pod) { pod.Spec.SchedulingGroup = &v1.PodSchedulingGroup{PodGroupName: new("gang")} }
+	nearAnother := func(pod *v1.Pod) {
+		pod.Spec.Affinity = &v1.Affinity{PodAffinity: &v1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []v1.PodAffinityTerm{{TopologyKey: "rack"}}}}
+	}
+	for _, test := range []struct {
+		name, message string
+		options       []pods.Option
+		placeholders  int
+		outcomes      []outcome
+	}{
+		{"not one that waits for a volume", forOther, []pods.Option{withVolume}, 3, []outcome{helped}},
+		{"not one that waits for another pod", forOther, []pods.Option{nearAnother}, 3, []outcome{helped}},
+		{"not one that waits for the zones that its volume allows", forZone, []pods.Option{withVolume}, 3, []outcome{helped, hasRoom}},
+		{"not a gang that waits for a volume", forOther, []pods.Option{withVolume, inGang}, 3, []outcome{helped}},
+		{"a gang that waits for zones", forZone, []pods.Option{withVolume, inGang}, 2, []outcome{helped, hasRoom}},
+		{"one that the scheduler has yet to try again", forOther, nil, 2, []outcome{helped}},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			w := fragmented(t)
+			// It fits a zone of each node, whose totals then have no room for the first pod.
+			w.submit(1, pods.Pinned("other", 3, test.options...))
+			refuse(w.pending[1], test.message)
+			w.pass()
+			w.want(test.placeholders, test.outcomes...)
+		})
+	}
+}
+
 func TestWhichSlotsGetPlaceholders(t *testing.T) {
 	nominee := func(w *world) *v1.Pod {
 		pod := w.newPod(pods.Pinned("nominee", 7))
@@ -95,6 +129,11 @@ func TestWhichSlotsGetPlaceholders(t *testing.T) {
 			w.submit(2, p)
 			refuse(w.pending[1], "pod group is unschedulable")
 			refuse(w.pending[2], "pod group is unschedulable")
+		}, 4, []outcome{helped}},
+		{"the same for members with volumes", func(w *world, p *v1.Pod, _ *machine) {
+			withVolume(p)
+			w.addNode(sevens)
+			w.submit(2, p)
 		}, 4, []outcome{helped}},
 		{"a slot that two shapes share, once", func(w *world, _ *v1.Pod, _ *machine) {
 			w.submit(1, pods.Pinned("larger", 5))

@@ -47,6 +47,8 @@ type waiting struct {
 	// forZone is set if numafit refused at least one node for its zones.
 	forZone   bool
 	hasClaims bool
+	// constrained is set if the pod has volumes or rules that the controller does not check.
+	constrained, inGroup bool
 }
 
 type request struct {
@@ -104,9 +106,10 @@ func (z summarizer) summarize(pod *v1.Pod) *summary {
 	case refusal != nil && s.pinned && !s.deleting && !s.daemon && slices.Contains(z.config.SchedulerNames, pod.Spec.SchedulerName):
 		s.body = encode(trimWaiting(pod))
 		s.waiting = &waiting{
-			since:     cmp.Or(refusal.LastTransitionTime.Time, s.created),
-			forZone:   mentionsZones(refusal.Message),
-			hasClaims: len(pod.Spec.ResourceClaims) > 0,
+			since:       cmp.Or(refusal.LastTransitionTime.Time, s.created),
+			forZone:     mentionsZones(refusal.Message),
+			hasClaims:   len(pod.Spec.ResourceClaims) > 0,
+			constrained: placement.Constrained(pod), inGroup: pod.Spec.SchedulingGroup != nil,
 		}
 	}
 	return s

@@ -45,7 +45,8 @@ type shape struct {
 	pod   *placement.Pod
 	nodes []*node
 
-	// These are set by plan.
+	// These are set by plan. supposed has, by node, how many of the pods have room there and may be unable to use it.
+	supposed     map[*node]int
 	outcome      outcome
 	placeholders int
 }

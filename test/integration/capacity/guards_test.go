@@ -131,3 +131,15 @@ func TestPodsThatGetNoPlaceholderAreToldWhy(t *testing.T) {
 	c.autoscale()
 	c.wantAdded(p, 0, 0)
 }
+
+func TestAPodThatWaitsForAVolumeHidesNoSlot(t *testing.T) {
+	c := newCluster(harness.Parallel(t), autoscaler.ClusterAutoscaler)
+	c.fragmented()
+	// It would fit a zone, and leave that node's totals too little for the other pod.
+	c.WaitUnschedulable(c.Create(pods.Pinned("stuck", 3, func(pod *v1.Pod) {
+		claim := &v1.PersistentVolumeClaimVolumeSource{ClaimName: "missing"}
+		pod.Spec.Volumes = []v1.Volume{{Name: "data", VolumeSource: v1.VolumeSource{PersistentVolumeClaim: claim}}}
+	})))
+	c.startController()
+	c.waitPlaceholders(2)
+}
