@@ -2,6 +2,7 @@ package emulation
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -10,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/util/compatibility"
 	"k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/rest"
@@ -38,13 +39,15 @@ var emulationInfo = metrics.NewGaugeVec(&metrics.GaugeOpts{
 // emulator holds what the command has found out before the scheduler is built.
 type emulator struct {
 	// server is nil if it was not asked, and the other fields are then unset too.
-	server  *server
-	release *version.Version
-	choice  choice
+	server *server
+	offer  offer
+	choice choice
+	// users has the gates that the user's own flags have decided.
+	users sets.Set[featuregate.Feature]
 }
 
-// NewSchedulerCommand is app.NewSchedulerCommand, for a scheduler that emulates its API server's
-// release unless it is given --emulated-version.
+// NewSchedulerCommand is app.NewSchedulerCommand, for a scheduler that follows its API server's
+// release and features unless it is given --emulated-version.
 func NewSchedulerCommand(options ...app.Option) *cobra.Command {
 	e := &emulator{}
 	// An option runs later than any hook of the command: once logging, metrics and signals are set up.
@@ -63,10 +66,10 @@ func NewSchedulerCommand(options ...app.Option) *cobra.Command {
 				return err
 			}
 		}
-		if err := applyFlags(cmd, args); err != nil || !e.choice.withoutDRA {
+		if err := applyFlags(cmd, args); err != nil || e.server == nil {
 			return err
 		}
-		return disable(feature.DefaultMutableFeatureGate, features.DynamicResourceAllocation)
+		return e.setGates(feature.DefaultMutableFeatureGate)
 	}
 	return cmd
 }
@@ -87,10 +90,10 @@ func (e *emulator) followServer(ctx context.Context, flags *pflag.FlagSet) error
 	if e.server, err = newServer(config); err != nil {
 		return err
 	}
-	if e.release, err = e.server.waitForRelease(ctx); err != nil {
+	if e.offer, err = e.server.waitForOffer(ctx); err != nil {
 		return err
 	}
-	if e.choice, err = choose(e.release); err != nil {
+	if e.choice, err = choose(e.offer); err != nil {
 		return err
 	}
 	return flags.Set(emulatedVersionFlag, e.choice.version)
@@ -118,6 +121,36 @@ func clientConfig(flags *pflag.FlagSet) (*rest.Config, error) {
 	return clientcmd.BuildConfigFromFlags(flagValue(flags, "master"), kubeconfig)
 }
 
+// setGates brings the gates into line with the server, once the user's flags have been applied.
+func (e *emulator) setGates(gates featuregate.MutableVersionedFeatureGate) error {
+	if gates.Enabled(features.GenericWorkload) && e.offer.noPodGroups != nil {
+		return fmt.Errorf("--feature-gates turns %s on, with which the scheduler would wait forever: %w", features.GenericWorkload, e.offer.noPodGroups)
+	}
+	e.users = usersGates(gates)
+	e.choice = e.choice.without(e.users.Has)
+	if e.choice.withoutDRA {
+		return disable(gates, features.DynamicResourceAllocation)
+	}
+	on := map[string]bool{}
+	for _, gate := range e.choice.gates {
+		on[string(gate)] = true
+	}
+	return gates.SetFromMap(on)
+}
+
+// usersGates returns the gates that --feature-gates sets, by name or as AllAlpha or AllBeta.
+func usersGates(gates featuregate.MutableVersionedFeatureGate) sets.Set[featuregate.Feature] {
+	users := sets.New[featuregate.Feature]()
+	for name, spec := range gates.GetAll() {
+		if gates.ExplicitlySet(name) ||
+			spec.PreRelease == featuregate.Alpha && gates.ExplicitlySet("AllAlpha") ||
+			spec.PreRelease == featuregate.Beta && gates.ExplicitlySet("AllBeta") {
+			users.Insert(name)
+		}
+	}
+	return users
+}
+
 // disable turns a feature off together with those that depend on it, as the gates insist.
 func disable(gates featuregate.MutableFeatureGate, root featuregate.Feature) error {
 	dependencies := gates.Dependencies()
@@ -140,7 +173,11 @@ func (e *emulator) report() {
 	chosenBy := "flag"
 	if e.server != nil {
 		chosenBy = "server"
-		klog.InfoS("Following the API server's version", "apiServer", e.release.String(), "emulatedVersion", emulated.String(), "dra", dra)
+		klog.InfoS("Following the API server's version", "apiServer", e.offer.release.String(), "emulatedVersion", emulated.String(), "dra", dra,
+			"gatesTurnedOn", e.choice.gates)
+		if err := e.offer.noPodGroups; err != nil && !errors.Is(err, errNotServed) && !e.users.Has(features.GenericWorkload) {
+			klog.ErrorS(err, "Gangs are off until the scheduler can list PodGroups")
+		}
 	} else {
 		klog.InfoS("Not following the API server's version", "emulatedVersion", emulated.String(), "dra", dra)
 	}
@@ -151,11 +188,15 @@ func (e *emulator) report() {
 // exitOnChange ends the scheduler once its choice no longer suits the server. Feature gates cannot
 // change in a running process, so the new choice is left to the next one.
 func (e *emulator) exitOnChange(ctx context.Context) {
-	release := e.server.waitForChange(ctx, e.choice)
-	if release == nil {
+	latest := e.server.waitForChange(ctx, func(o offer) bool { return e.choice.suits(o, e.users.Has) })
+	switch {
+	case latest == nil:
 		return
+	case latest.release.EqualTo(e.offer.release):
+		klog.InfoS("Exiting, to be restarted with gangs turned on or off", "gangs", latest.noPodGroups == nil)
+	default:
+		klog.InfoS("Exiting, to be restarted for the API server's new version", "was", e.offer.release.String(), "now", latest.release.String())
 	}
-	klog.InfoS("Exiting, to be restarted for the API server's new version", "was", e.release.String(), "now", release.String())
 	// The signal is the only way to kube-scheduler's orderly shutdown, which hands over the lease.
 	self, err := os.FindProcess(os.Getpid())
 	if err == nil {

@@ -34,6 +34,28 @@ func wantEmulation(h *harness.Harness, scheduler *sandbox.Process, version strin
 	}
 }
 
+// restartOnceExited does what the scheduler's kubelet would.
+func restartOnceExited(h *harness.Harness, scheduler *sandbox.Process) {
+	h.T.Helper()
+	h.Eventually(func() error {
+		if scheduler.Running() {
+			return errors.New("the scheduler has not exited")
+		}
+		return nil
+	})
+	h.Must(scheduler.Restart())
+	h.Must(scheduler.WaitReady(h.T.Context()))
+}
+
+// wantFailure expects a scheduler to exit with status 1, and to say why.
+func wantFailure(h *harness.Harness, scheduler *sandbox.Process, cause string) {
+	h.T.Helper()
+	h.WaitLog(scheduler, cause)
+	if exit, ok := errors.AsType[*exec.ExitError](scheduler.Wait(h.T.Context())); !ok || exit.ExitCode() != 1 {
+		h.T.Errorf("the scheduler ended with %v, want status 1", exit)
+	}
+}
+
 // posingAs returns a proxy to the test's API server that claims to be another build.
 func posingAs(h *harness.Harness, gitVersion string) *sandbox.Proxy {
 	proxy := h.Proxy()
@@ -84,14 +106,7 @@ func TestTheSchedulerFollowsItsServerThroughAnUpgrade(t *testing.T) {
 
 	h.Must(h.Upgrade(t.Context(), "1.35"))
 	h.WaitLog(scheduler, `"Exiting, to be restarted for the API server's new version" was="1.34" now="1.35"`)
-	h.Eventually(func() error {
-		if scheduler.Running() {
-			return errors.New("the scheduler has not exited")
-		}
-		return nil
-	})
-	h.Must(scheduler.Restart())
-	h.Must(scheduler.WaitReady(t.Context()))
+	restartOnceExited(h, scheduler)
 	wantEmulation(h, scheduler, "1.35", true, "server")
 	h.WaitRunning(h.Create(pods.Pinned("after", 4)))
 }
@@ -133,10 +148,7 @@ func TestTheSchedulerWaitsForAServerThatIsAway(t *testing.T) {
 func TestTheSchedulerRefusesAServerThatIsTooOld(t *testing.T) {
 	h := harness.Parallel(t)
 	scheduler := h.Adopt(h.RunScheduler(sandbox.SchedulerOptions{Kubeconfig: posingAs(h, "v1.31.14").Kubeconfig}))
-	h.WaitLog(scheduler, "the API server is Kubernetes 1.31, and numafit's scheduler needs 1.32 or later")
-	if exit, ok := errors.AsType[*exec.ExitError](scheduler.Wait(t.Context())); !ok || exit.ExitCode() != 1 {
-		t.Errorf("the scheduler ended with %v, want status 1", exit)
-	}
+	wantFailure(h, scheduler, "the API server is Kubernetes 1.31, and numafit's scheduler needs 1.32 or later")
 }
 
 func TestTheUsersOwnVersionWins(t *testing.T) {
