@@ -242,3 +242,47 @@ func TestCheckFindsTwoAllocatorsAndPodsApartFromTheirDevices(t *testing.T) {
 	}, found(exitNo))
 	s.same([]string{apart}, found(exitNo, "--scheduler-name", "topo-aware-scheduler,default-scheduler"))
 }
+
+func TestTheDRAFeaturesOf138AreFollowed(t *testing.T) {
+	s := withDRA(t)
+	s.node("a", spec{}).Status.DeclaredFeatures = []string{"DRAOptionalNodeOperations"}
+	devices := claims.GPU.Devices(1, 2)
+	for i, zone := range []int64{0, 1, 1} {
+		devices[i].Attributes[claims.ZoneAttribute] = resourceapi.DeviceAttribute{IntValues: []int64{zone}}
+	}
+	s.slices("a", devices).Spec.SkipNodeOperations = []resourceapi.SkipNodeOperation{resourceapi.SkipNodeOperationAll}
+	pair := claims.Template("pair", claims.GPU.Request("gpus", 2))
+	pair.Kind, pair.Spec.Spec.Devices.Constraints = "ResourceClaimTemplate", []resourceapi.DeviceConstraint{
+		{MatchAttribute: new(resourceapi.FullyQualifiedName(claims.ZoneAttribute))},
+	}
+	s.objects = append(s.objects, pair)
+	// Only the two devices of zone 1 match.
+	job := s.replicas(2, pods.Pinned("j", 2, claims.FromTemplate("gpus", "pair", "app")))
+	s.same([]string{"j 1/2"}, placed(decode[plan.Report](s, exitNo, "plan", "-f", job)))
+}
+
+func TestCheckFindsWhatOnlyANewerSchedulerDoes(t *testing.T) {
+	for version, want := range map[string][]string{
+		"v1.37.2": nil,
+		"v1.38.0": {"claimed_node_resources [{gpu.example.com memory}]", "resize_not_preempting [{default/high on a}]"},
+	} {
+		s, status := withDRA(t), exitNo
+		if want == nil {
+			status = exitYes
+		}
+		s.node("a", spec{}).Status.NodeInfo.KubeletVersion = version
+		devices := claims.GPU.Devices(1, 1)
+		devices[0].NodeAllocatableResources = map[v1.ResourceName]resourceapi.NodeAllocatableResource{v1.ResourceMemory: {}}
+		s.slices("a", devices)
+		for name, priority := range map[string]int32{"high": 100, "low": 0} {
+			pod := s.pod(pods.Pinned(name, 1, pods.Burstable()), "a", 0)
+			pod.Spec.Priority = &priority
+			pod.Status.Conditions = []v1.PodCondition{{Type: v1.PodResizePending, Status: v1.ConditionTrue, Reason: v1.PodReasonDeferred}}
+		}
+		var got []string
+		for _, f := range decode[check.Report](s, status, "check").Findings {
+			got = append(got, fmt.Sprint(f.Check, " ", f.Items))
+		}
+		s.same(want, got)
+	}
+}

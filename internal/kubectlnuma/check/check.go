@@ -34,7 +34,7 @@ type Finding struct {
 	Items   []Item `json:"items,omitempty"`
 }
 
-// Item is a node, or a pod as namespace/name.
+// Item is a node, a pod as namespace/name, or whatever else the finding is about.
 type Item struct {
 	Name   string `json:"name"`
 	Detail string `json:"detail,omitempty"`
@@ -78,6 +78,7 @@ func New(c *cluster.Cluster, options Options) *Report {
 	}
 	k.checkPods()
 	k.checkClaims()
+	k.checkNewerFeatures()
 	return &Report{OK: len(k.findings) == 0, Nodes: len(c.Members), Findings: k.findings, NotChecked: k.notChecked}
 }
 

@@ -69,7 +69,8 @@ func poolOfSlice(slice *resourceapi.ResourceSlice) Pool {
 	return Pool{slice.Spec.Driver, slice.Spec.Pool.Name}
 }
 
-// New indexes the objects for some nodes, with the scheduler's default feature gates and zone attributes.
+// New indexes the objects for some nodes, with the scheduler's default zone attributes, and the
+// feature gates that it has on a 1.38 API server.
 func New(o *Objects, members []*placement.Member) *Devices {
 	d := &Devices{
 		unread: o.Unread, complete: o.Complete, classes: classes{}, extended: extendedresourcecache.NewExtendedResourceCache(logr.Discard()),
@@ -77,6 +78,8 @@ func New(o *Objects, members []*placement.Member) *Devices {
 		claims:   map[types.NamespacedName]*resourceapi.ResourceClaim{}, templates: map[types.NamespacedName]*resourceapi.ResourceClaimTemplate{},
 		holders: map[Pool][]*resourceapi.ResourceClaim{}, local: map[Pool]bool{}, pods: map[types.UID]*v1.Pod{},
 	}
+	// An API server stores lists as attributes, and operations to skip, only where their gates are on.
+	d.features.ListTypeAttributes, d.features.OptionalNodeOperations = true, true
 	if o.Unread != nil {
 		o = &Objects{}
 	}
