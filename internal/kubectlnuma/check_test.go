@@ -2,6 +2,7 @@ package kubectlnuma
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -87,5 +88,17 @@ func TestCheckPassesAHealthyCluster(t *testing.T) {
 	got := decode[check.Report](s, exitYes, "check", "-l", "!control-plane", "--scheduler-name", pods.SchedulerName+",packed")
 	if !got.OK || got.Nodes != 1 {
 		t.Errorf("report = %+v", got)
+	}
+}
+
+func TestCheckSaysWhereTheKubeletsFlagsWereNotSeen(t *testing.T) {
+	s := &saved{TB: t}
+	for name, source := range map[string]string{"asked": "configz", "read": "file"} {
+		topology := s.node(name, spec{}).topology
+		topology.Attributes = append(topology.Attributes, v1alpha2.AttributeInfo{Name: "numafit.io/config-source", Value: source})
+	}
+	got := decode[check.Report](s, exitYes, "check").NotChecked
+	if !slices.ContainsFunc(got, func(line string) bool { return strings.HasPrefix(line, "the kubelet's flags on read: ") }) {
+		t.Errorf("not checked = %q", got)
 	}
 }

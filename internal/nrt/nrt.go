@@ -61,6 +61,9 @@ const (
 	FingerprintExclusive = "with-exclusive-resources"
 )
 
+// ConfigFromFile is the ConfigSource of settings that may lack the kubelet's flags.
+const ConfigFromFile = "file"
+
 // Kubelet is the part of a kubelet's configuration that bears on admission, in
 // the kubelet's own spelling. Empty fields mean its defaults.
 //

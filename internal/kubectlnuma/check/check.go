@@ -12,6 +12,8 @@ import (
 
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/kubectlnuma/cluster"
+	"github.com/numafit/numafit/internal/kubectlnuma/term"
+	"github.com/numafit/numafit/internal/nrt"
 	"github.com/numafit/numafit/internal/numa"
 )
 
@@ -158,4 +160,15 @@ func (k *checker) checkSettings() {
 			numa.OldestMinor, numa.NewestMinor),
 		Items: withSettings(func(s numa.Settings) (string, bool) { return strings.Join(s.Unmodelled, ", "), len(s.Unmodelled) > 0 }),
 	})
+
+	var fromFile []string
+	for _, m := range k.Members {
+		if s := m.View.Snapshot; s != nil && s.ConfigSource == nrt.ConfigFromFile && !k.Orphan(m) {
+			fromFile = append(fromFile, m.Name)
+		}
+	}
+	if len(fromFile) > 0 {
+		k.skip("the kubelet's flags on %s: the updater had only its config file, so verdicts are wrong if a flag such as --topology-manager-scope overrides that",
+			term.Names(fromFile, false))
+	}
 }
