@@ -15,12 +15,16 @@ import (
 
 // tray has so many zones, of which only the first two have CPUs, as a GB200 has.
 func tray(count int, options ...option) setup {
-	return zones(slices.Concat([]int{15, 16}, make([]int, count-2))...).with(options...)
+	return zones(slices.Concat([]int{15, 16}, make([]int, count-2))...).with(manyZonesAllowed).with(options...)
 }
 
 // even has so many zones of 8 CPUs.
 func even(count int, options ...option) setup {
-	return zones(slices.Repeat([]int{8}, count)...).with(options...)
+	return zones(slices.Repeat([]int{8}, count)...).with(manyZonesAllowed).with(options...)
+}
+
+func manyZonesAllowed(s *setup) {
+	s.config.TopologyOptions = map[string]string{"max-allowable-numa-nodes": "64"}
 }
 
 func gpusInEachZone(s *setup) { gpus(slices.Repeat([]int{1}, len(s.machine.Zones))...)(s) }
