@@ -1,6 +1,7 @@
 package dra_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/numafit/numafit/internal/cache"
 	"github.com/numafit/numafit/internal/dra"
+	"github.com/numafit/numafit/internal/orders"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 	"github.com/numafit/numafit/test/fixture"
 )
@@ -113,8 +115,7 @@ func sized(size string) resourceapi.DeviceSubRequest {
 	}}
 }
 
-// want checks a pod's result and devices, and that the remembered answer is the same.
-func (m *machine) want(pod *v1.Pod, strict bool, result dra.Result, devices ...string) (message string) {
+func (m *machine) ask(pod *v1.Pod, strict bool) (*dra.Inventory, dra.Question) {
 	m.t.Helper()
 	request, err := dra.Source{
 		Claim:    func(_, name string) (*resourceapi.ResourceClaim, error) { return m.claims[name], nil },
@@ -123,8 +124,13 @@ func (m *machine) want(pod *v1.Pod, strict bool, result dra.Result, devices ...s
 	fixture.Must(m.t, err)
 	landing, _ := m.View(fixture.NodeName).Landing(m.Question(pod))
 	q := dra.Question{Request: request, Node: fixture.OldNode(), Landing: landing, Strict: strict}
-	inventory := m.aligner.Inventory([]*resourceapi.ResourceSlice{m.slice}, classes{}, structured.AllocatedState{AllocatedDevices: m.taken})
+	return m.aligner.Inventory([]*resourceapi.ResourceSlice{m.slice}, classes{}, structured.AllocatedState{AllocatedDevices: m.taken}), q
+}
 
+// want checks a pod's result and devices, and that the remembered answer is the same.
+func (m *machine) want(pod *v1.Pod, strict bool, result dra.Result, devices ...string) (message string) {
+	m.t.Helper()
+	inventory, q := m.ask(pod, strict)
 	answer, picks, err := inventory.Plan(m.t.Context(), q)
 	fixture.Must(m.t, err)
 	remembered, err := inventory.Align(m.t.Context(), q)
@@ -220,4 +226,79 @@ func TestAnInitContainerBorrowsAnExtendedResource(t *testing.T) {
 	}
 	m.want(pods.New("same", pods.Init("init", resources(1)...), pods.App("app", resources(1)...)), true, dra.Aligned, "big-0")
 	m.want(pods.New("more", pods.Init("init", resources(2)...), pods.App("app", resources(1)...)), true, dra.Aligned, "big-0", "small-0")
+}
+
+// fill gives each zone so many devices, in place of the four.
+func (m *machine) fill(perZone int) {
+	m.slice.Spec.Devices = nil
+	for i := range 2 * perZone {
+		m.slice.Spec.Devices = append(m.slice.Spec.Devices, resourceapi.Device{
+			Name: fmt.Sprint("vf-", i), Attributes: attributes{"numaNode": number(int64(i / perZone)), "pair": number(int64(i / 2))},
+		})
+	}
+}
+
+func TestTooFewDevicesAreCountedAndNotSearched(t *testing.T) {
+	m := newMachine(t)
+	m.fill(23)
+	for name, pod := range map[string]*v1.Pod{
+		"one request":  m.Pinned(4, m.claim(0, gpus(24))),
+		"two requests": m.Pinned(4, m.claim(0, gpus(12)), m.claim(0, gpus(12))),
+	} {
+		inventory, q := m.ask(pod, true)
+		q.Budget = orders.FreeOnly()
+		if answer, err := inventory.Align(t.Context(), q); err != nil || answer.Result != dra.Apart {
+			t.Errorf("%s: got %+v and the error %v, want Apart", name, answer, err)
+		}
+	}
+}
+
+// This also pins that the allocator asks its context for an error at each device that it tries.
+func TestALongSearchEndsAtALimitAndIsRemembered(t *testing.T) {
+	m := newMachine(t)
+	m.fill(30)
+	pod := m.Pinned(4, m.claim(0, gpus(16)))
+	// A zone has only 15 pairs.
+	m.claims["claim-0"].Spec.Devices.Constraints = []resourceapi.DeviceConstraint{{DistinctAttribute: new(resourceapi.FullyQualifiedName(driver + "/pair"))}}
+	m.aligner = dra.NewAligner(nil, structured.Features{ConsumableCapacity: true})
+	inventory, q := m.ask(pod, true)
+	for _, step := range []struct {
+		budget *orders.Budget
+		want   error
+	}{{orders.FreeOnly(), dra.ErrOverBudget}, {orders.NewBudget(), dra.ErrTooComplex}, {orders.FreeOnly(), dra.ErrTooComplex}} {
+		q.Budget = step.budget
+		if _, err := inventory.Align(t.Context(), q); !errors.Is(err, step.want) {
+			t.Errorf("got the error %v, want %v", err, step.want)
+		}
+	}
+}
+
+func TestASearchSeesOnlyThePoolsThatServeItsNode(t *testing.T) {
+	pool := func(name string, serve func(*resourceapi.ResourceSliceSpec)) *resourceapi.ResourceSlice {
+		slice := &resourceapi.ResourceSlice{Spec: resourceapi.ResourceSliceSpec{Driver: driver, Pool: resourceapi.ResourcePool{Name: name}}}
+		serve(&slice.Spec)
+		return slice
+	}
+	selecting := func(node string) func(*resourceapi.ResourceSliceSpec) {
+		return func(spec *resourceapi.ResourceSliceSpec) {
+			spec.NodeSelector = &v1.NodeSelector{NodeSelectorTerms: []v1.NodeSelectorTerm{{
+				MatchFields: []v1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: v1.NodeSelectorOpIn, Values: []string{node}}},
+			}}}
+		}
+	}
+	inventory := dra.NewAligner(nil, structured.Features{}).Inventory([]*resourceapi.ResourceSlice{
+		pool("selected", selecting(fixture.NodeName)), pool("elsewhere", selecting("other")),
+		pool("spanning", selecting(fixture.NodeName)), pool("spanning", selecting("other")),
+		pool("all", func(spec *resourceapi.ResourceSliceSpec) { spec.AllNodes = new(true) }),
+		pool("by-device", func(spec *resourceapi.ResourceSliceSpec) {
+			spec.Devices = []resourceapi.Device{{NodeName: new(fixture.NodeName)}}
+		}),
+	}, classes{}, structured.AllocatedState{})
+	var got []string
+	for _, slice := range inventory.Reachable(fixture.OldNode()) {
+		got = append(got, slice.Spec.Pool.Name)
+	}
+	if slices.Sort(got); !slices.Equal(got, []string{"all", "by-device", "selected", "spanning", "spanning"}) {
+		t.Errorf("got slices of the pools %q", got)
+	}
 }

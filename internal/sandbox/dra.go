@@ -147,3 +147,24 @@ func (n *Node) zoneOf(result resourceapi.DeviceRequestAllocationResult) int {
 	}
 	return -1
 }
+
+// SharedDevice returns an error if two of the claims have been allocated the same exclusive device.
+func SharedDevice(claims []resourceapi.ResourceClaim) error {
+	owners := map[[3]string]string{}
+	for _, claim := range claims {
+		if claim.Status.Allocation == nil {
+			continue
+		}
+		for _, result := range claim.Status.Allocation.Devices.Results {
+			if result.ShareID != nil || result.AdminAccess != nil && *result.AdminAccess {
+				continue
+			}
+			id := [...]string{result.Driver, result.Pool, result.Device}
+			if other, taken := owners[id]; taken {
+				return fmt.Errorf("the device %s is allocated to the claims %s and %s", strings.Join(id[:], "/"), other, claim.Name)
+			}
+			owners[id] = claim.Name
+		}
+	}
+	return nil
+}

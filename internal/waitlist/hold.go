@@ -24,7 +24,7 @@ type hold struct {
 
 // Hold tells whether a nominated pod must go on waiting: mustWait says so, and
 // the pod has not waited for MaxHold yet. If it must, it is woken by the next
-// change to its nominated node, or at the limit.
+// change to its nominated node, by the end of its nomination, or at the limit.
 func (l *List) Hold(pod *v1.Pod, mustWait func() bool) bool {
 	// Record the hold before looking: a change between the two would wake nobody.
 	l.mu.Lock()
@@ -48,8 +48,12 @@ func (l *List) Hold(pod *v1.Pod, mustWait func() bool) bool {
 
 func (l *List) wakeHolds(changes []cache.Change, due wakeUps) {
 	now := l.options.Clock.Now()
-	for _, h := range l.holds {
+	for uid, h := range l.holds {
 		switch {
+		case l.options.NominatedFor(h.pod) != h.node:
+			// The queue does not look at a gated pod again when its status changes.
+			delete(l.holds, uid)
+			due.add(h.pod, h.node, "its nomination ended")
 		case h.expired:
 		case !now.Before(h.until):
 			h.expired = true

@@ -25,8 +25,10 @@ import (
 // Options configures a List.
 type Options struct {
 	// View returns a node's current view.
-	View  func(nodeName string) *fit.NodeView
-	Clock clock.PassiveClock
+	View func(nodeName string) *fit.NodeView
+	// NominatedFor returns the node that a pod is nominated for by now, or "".
+	NominatedFor func(*v1.Pod) string
+	Clock        clock.PassiveClock
 	// Logger gets each wake-up with its cause, at level 4.
 	Logger logr.Logger
 }

@@ -30,7 +30,10 @@ type fixture struct {
 
 func newFixture(t *testing.T) *fixture {
 	f := &fixture{t: t, clock: clocktesting.NewFakeClock(time.Now())}
-	f.List = New(Options{View: func(name string) *fit.NodeView { return f.cache.View(name) }, Clock: f.clock})
+	f.List = New(Options{
+		View: func(name string) *fit.NodeView { return f.cache.View(name) }, Clock: f.clock,
+		NominatedFor: func(pod *v1.Pod) string { return pod.Status.NominatedNodeName },
+	})
 	f.cache = cache.New(cache.Options{Clock: f.clock, Changed: f.Changed})
 	f.cache.Start()
 	return f
@@ -172,6 +175,16 @@ func TestAHoldEndsAtItsLimit(t *testing.T) {
 	if f.Hold(pod, mustWait) {
 		t.Error("the pod is held past the limit")
 	}
+}
+
+func TestAHoldEndsWithItsNomination(t *testing.T) {
+	f, pod := newFixture(t), pods.Pinned("pod", 4)
+	pod.Status.NominatedNodeName = "a"
+	f.Hold(pod, func() bool { return true })
+	f.wantDue(0)
+	pod.Status.NominatedNodeName = ""
+	f.wantDue(1)
+	f.wantDue(0)
 }
 
 func TestANodeThatTakesOverADeletedOnesNumberLosesNoWakeUp(t *testing.T) {

@@ -151,19 +151,19 @@ func (a *allocator) search(n *placement.Node, q dra.Question) (found *dra.Answer
 	}
 	for _, claim := range a.held(n) {
 		for _, result := range resultsOf(claim) {
-			take(&state, &result)
+			dra.Take(&state, &result)
 		}
 	}
 	for _, claim := range planned(n) {
 		for _, result := range claim.Devices {
-			take(&state, &result)
+			dra.Take(&state, &result)
 		}
 	}
 	for name, claims := range a.elsewhere {
 		for _, claim := range claims {
 			for _, result := range claim.Devices {
 				if name != n.Name && !a.local[poolOf(&result)] {
-					take(&state, &result)
+					dra.Take(&state, &result)
 				}
 			}
 		}

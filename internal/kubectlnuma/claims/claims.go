@@ -209,20 +209,6 @@ func (d *Devices) held(n *placement.Node) (held []*resourceapi.ResourceClaim) {
 	return held
 }
 
-// take adds a device to those that are allocated, as foreachAllocatedDevice does in the stock plugin.
-func take(state *structured.AllocatedState, result *resourceapi.DeviceRequestAllocationResult) {
-	switch id := structured.MakeDeviceID(result.Driver, result.Pool, result.Device); {
-	case ptr.Deref(result.AdminAccess, false):
-	case result.ShareID == nil:
-		state.AllocatedDevices.Insert(id)
-	default:
-		state.AllocatedSharedDeviceIDs.Insert(structured.MakeSharedDeviceID(id, result.ShareID))
-		if result.ConsumedCapacity != nil {
-			state.AggregatedCapacity.Insert(structured.NewDeviceConsumedCapacity(id, result.ConsumedCapacity))
-		}
-	}
-}
-
 // zonesOf returns the IDs of the known zones of some devices of a node.
 func (d *Devices) zonesOf(nodeName string, results []resourceapi.DeviceRequestAllocationResult) []int {
 	zones := sets.New[int]()

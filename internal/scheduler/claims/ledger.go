@@ -49,6 +49,7 @@ type LedgerOptions struct {
 //	pins.go      a device stays taken while a write of its claim may have gone through
 //	catchup.go   a new leader allocates nothing until it has seen the old one's writes
 //	release.go   a pod that is not being bound gives its devices back
+//	gates.go     a pod is told of the devices that it cannot have for a feature gate
 type Ledger struct {
 	LedgerOptions
 	claims fwk.ResourceClaimTracker
@@ -56,6 +57,7 @@ type Ledger struct {
 	client kubernetes.Interface
 	pods   toolscache.Indexer
 	catchUp
+	survey survey
 
 	mu sync.Mutex
 	// binding has the pods that are between Reserve and the end of their binding cycle.

@@ -46,7 +46,10 @@ func newBench(tb testing.TB, cpus ...int) *bench {
 	s := &shared{first: b.handle, pods: pods.Lister(), ready: make(chan struct{}), lead: func() {}}
 	close(s.ready)
 	s.features.EnableGenericWorkload = true
-	s.waiting = waitlist.New(waitlist.Options{View: func(name string) *fit.NodeView { return s.cache.View(name) }, Clock: clock.RealClock{}})
+	s.waiting = waitlist.New(waitlist.Options{
+		View: func(name string) *fit.NodeView { return s.cache.View(name) }, Clock: clock.RealClock{},
+		NominatedFor: func(pod *v1.Pod) string { return pod.Status.NominatedNodeName },
+	})
 	b.Node = fixture.New(tb, cache.Options{Changed: s.viewChanged}, cpus...)
 	s.cache, s.feed = b.Cache, &feed.Feed{}
 	fixture.Must(tb, s.addFeatures())

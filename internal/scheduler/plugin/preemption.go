@@ -210,7 +210,11 @@ func (p *plugin) PostFilter(ctx context.Context, state fwk.CycleState, pod *v1.P
 		return framework.NewPostFilterResultWithNominatedNode(nodeName), fwk.NewStatus(fwk.Unschedulable)
 	}
 	p.nominations.Refused(pod)
-	return p.earmark(ctx, state, pod, statuses)
+	result, status := p.earmark(ctx, state, pod, statuses)
+	for _, reason := range p.ledger.MissingFeatures(pod, p.features) {
+		status.AppendReason(reason)
+	}
+	return result, status
 }
 
 // PodGroupPostFilter is PostFilter for a pod group, which gets no earmark.
@@ -221,8 +225,10 @@ func (p *plugin) PodGroupPostFilter(ctx context.Context, state fwk.PodGroupCycle
 	if kept := p.gangs.KeptNominations(ctx, state); kept != nil {
 		return &fwk.PodGroupPostFilterResult{NominatingInfos: kept}, fwk.NewStatus(fwk.Success, preemption.ErrEvictionsPending.Error())
 	}
+	missing := sets.New[string]()
 	for _, pod := range group.GetUnscheduledPods() {
 		p.nominations.Refused(pod)
+		missing.Insert(p.ledger.MissingFeatures(pod, p.features)...)
 	}
-	return nil, fwk.NewStatus(fwk.Unschedulable)
+	return nil, fwk.NewStatus(fwk.Unschedulable, sets.List(missing)...)
 }

@@ -102,7 +102,7 @@ func newShared(ctx context.Context, args *config.NodeResourceTopologyMatchArgs, 
 		Observes:          s.observes,
 		Changed:           s.viewChanged,
 	})
-	s.waiting = waitlist.New(waitlist.Options{View: s.cache.View, Clock: clock.RealClock{}, Logger: s.logger})
+	s.waiting = waitlist.New(waitlist.Options{View: s.cache.View, NominatedFor: s.nominatedFor, Clock: clock.RealClock{}, Logger: s.logger})
 	s.lead = sync.OnceFunc(func() { s.startLeading(ctx) })
 	s.addOnlookers()
 	err := s.addFeatures()
@@ -248,4 +248,11 @@ func (s *shared) currentPod(namespace, name string, uid types.UID) *v1.Pod {
 		return nil
 	}
 	return pod
+}
+
+func (s *shared) nominatedFor(pod *v1.Pod) string {
+	if current := s.currentPod(pod.Namespace, pod.Name, pod.UID); current != nil {
+		return current.Status.NominatedNodeName
+	}
+	return ""
 }

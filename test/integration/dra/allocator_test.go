@@ -145,3 +145,25 @@ func sharedCapacityIsKept(c *cluster) {
 	c.Delete(first)
 	c.lands(waiting, inZone1)
 }
+
+// On the second node, the allocator would try every subset of a zone's 23 devices.
+func aShortNodeDoesNotStopAStrictPod(c *cluster) {
+	c.node(harness.Zones(8, 8, 8, 8), poolOf(nic, nic.Devices(32, 32, 32, 32)))
+	c.node(harness.Zones(8, 8), poolOf(nic, nic.Devices(23, 23)))
+	c.burst(4, 8, c.claiming(nic.Request("vfs", 24)), annotated)
+	c.endsWith(outcome{aligned: 4})
+}
+
+func aSelectorMayNameASlicesNode(c *cluster) {
+	bySelector := func(node string) []*resourceapi.ResourceSlice {
+		slices := gpus(1, 1)(node)
+		slices[0].Spec.NodeName, slices[0].Spec.NodeSelector = nil, &v1.NodeSelector{NodeSelectorTerms: []v1.NodeSelectorTerm{{
+			MatchExpressions: []v1.NodeSelectorRequirement{{Key: v1.LabelHostname, Operator: v1.NodeSelectorOpIn, Values: []string{node}}},
+		}}}
+		return slices
+	}
+	c.node(harness.Zones(2, 4), bySelector)
+	c.node(harness.Zones(2, 4), bySelector)
+	c.burst(2, 4, c.withGPUs(1), annotated)
+	c.endsWith(outcome{aligned: 2})
+}

@@ -61,7 +61,10 @@ func TestClaims(t *testing.T) {
 		aChangeOfZonesWakes, aFreedDeviceWakes, aNewDeviceWakes, aRemovedTaintWakes,
 		aBurstOnAPausedNodeIsAligned, aLaterPodCannotSpoilAStrictOne, aNewSchedulerKeepsThePromise,
 
-		preemptionFreesTheZoneOfTheDevice, preemptionEvictsNobodyInVain, theDefaultEvictsNobodyForAlignment)
+		preemptionFreesTheZoneOfTheDevice, preemptionEvictsNobodyInVain, theDefaultEvictsNobodyForAlignment,
+		aNomineesOwnProfileDecides,
+
+		aShortNodeDoesNotStopAStrictPod, aSelectorMayNameASlicesNode)
 }
 
 // 1.34 is the first release with DRA. Its default features have no device taints, counters or extended resources.
@@ -72,16 +75,12 @@ func TestClaimsOn134(t *testing.T) {
 }
 
 func TestClaimsOfGangs(t *testing.T) {
-	run(t, sandbox.Options{
-		EmulatedVersion: "1.37", FeatureGates: map[string]bool{"GenericWorkload": true},
-		APIServerFlags: []string{"--runtime-config=scheduling.k8s.io/v1beta1=true"},
-	}, aGangIsAligned, aStrictGangWaitsForAlignment)
+	run(t, harness.WithPodGroups(), aGangIsAligned, aStrictGangWaitsForAlignment, aStrictGangEvictsEnough,
+		aStrictGangEvictsNoMoreThanItNeeds, aGangSharesAClaim, aGangCountsBeforeItSearches)
 }
 
-// run starts a cluster and runs the cases on it one at a time, so that metrics are exact and no stray
-// event makes up for a lost wake-up. Each case is a subtest with the name of its function.
-func run(t *testing.T, o sandbox.Options, cases ...func(*cluster)) {
-	t.Parallel()
+// prepare starts a cluster with the claim controller, the device classes and the priority class.
+func prepare(t *testing.T, o sandbox.Options) *harness.Harness {
 	h := harness.Own(t, o)
 	h.Adopt(h.StartControllers())
 	_, err := h.Client.SchedulingV1().PriorityClasses().Create(t.Context(),
@@ -91,6 +90,14 @@ func run(t *testing.T, o sandbox.Options, cases ...func(*cluster)) {
 		_, err := h.Client.ResourceV1().DeviceClasses().Create(t.Context(), driver.Class(), metav1.CreateOptions{})
 		h.Must(err)
 	}
+	return h
+}
+
+// run starts a cluster and runs the cases on it one at a time, so that metrics are exact and no stray
+// event makes up for a lost wake-up. Each case is a subtest with the name of its function.
+func run(t *testing.T, o sandbox.Options, cases ...func(*cluster)) {
+	t.Parallel()
+	h := prepare(t, o)
 	scheduler := h.StartScheduler(sandbox.SchedulerOptions{StockProfile: true, Edit: func(config object) {
 		config["clientConnection"].(object)["qps"] = 1000
 		config["profiles"] = append(config["profiles"].([]any),

@@ -50,3 +50,16 @@ func theDefaultEvictsNobodyForAlignment(c *cluster) {
 	c.runs(pods.Pinned("urgent", 4, c.withGPUs(1), high), split)
 	c.spares(low)
 }
+
+// The nominee needs zone 0 for its GPU. By its CPUs alone it would already fit zone 1.
+func aNomineesOwnProfileDecides(c *cluster) {
+	n := c.node(harness.Zones(4, 4, 4), gpus(1, 0, 0))
+	victim := c.occupy(n, 4)
+	n.Pause()
+	urgent := c.create(pods.Pinned("urgent", 4, c.withGPUs(1), require, high))
+	c.WaitPod(victim, "terminating", func(p *v1.Pod) bool { return p.DeletionTimestamp != nil })
+	c.WaitPod(urgent, "nominated", func(p *v1.Pod) bool { return p.Status.NominatedNodeName != "" })
+	c.waits(pods.Pinned("small", 2), "nominated")
+	n.Resume()
+	c.lands(urgent, inZone0)
+}

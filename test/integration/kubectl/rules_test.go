@@ -70,10 +70,7 @@ func TestAsManyReplicasRunAsThePlanPlacesUnderTheStockFilters(t *testing.T) {
 }
 
 func TestAGangOfUnlikeMembersLandsAsPlanned(t *testing.T) {
-	h := harness.Own(t, sandbox.Options{
-		EmulatedVersion: "1.37", FeatureGates: map[string]bool{"GenericWorkload": true},
-		APIServerFlags: []string{"--runtime-config=scheduling.k8s.io/v1beta1=true"},
-	})
+	h := harness.Own(t, harness.WithPodGroups())
 	h.Adopt(h.StartControllers())
 	node, _ := startNode(h, [2]int{8, 4})
 	h.StartScheduler(sandbox.SchedulerOptions{})

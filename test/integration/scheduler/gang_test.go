@@ -5,8 +5,6 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
-	schedulingv1beta1 "k8s.io/api/scheduling/v1beta1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/pods"
@@ -16,15 +14,10 @@ import (
 // gang creates a pod group that needs all of its members, and pinned members of the given sizes.
 func (c *cluster) gang(priorityClass string, sizes ...int) (members []*v1.Pod) {
 	c.T.Helper()
-	group := &schedulingv1beta1.PodGroup{ObjectMeta: metav1.ObjectMeta{Name: unique("gang")}}
-	group.Spec.SchedulingPolicy.Gang = &schedulingv1beta1.GangSchedulingPolicy{MinCount: int32(len(sizes))}
-	group.Spec.PriorityClassName = priorityClass
-	_, err := c.Client.SchedulingV1beta1().PodGroups(c.Namespace).Create(c.T.Context(), group, metav1.CreateOptions{})
-	c.Must(err)
+	name := unique("gang")
+	member := c.Gang(name, len(sizes), priorityClass)
 	for _, cpus := range sizes {
-		pod := pods.Pinned(unique(group.Name), cpus, pods.PriorityClass(priorityClass))
-		pod.Spec.SchedulingGroup = &v1.PodSchedulingGroup{PodGroupName: &group.Name}
-		members = append(members, c.Create(pod))
+		members = append(members, c.Create(pods.Pinned(unique(name), cpus, member)))
 	}
 	return members
 }
@@ -52,10 +45,6 @@ func slowBackOff(config object) {
 }
 
 func TestGangs(t *testing.T) {
-	withGangs := sandbox.Options{
-		EmulatedVersion: "1.37", FeatureGates: map[string]bool{"GenericWorkload": true},
-		APIServerFlags: []string{"--runtime-config=scheduling.k8s.io/v1beta1=true"},
-	}
 	for name, test := range map[string]func(*arena){
 		"replicas fill the zones":                      gangOfReplicas,
 		"a gang that is too large waits, holding none": gangWaitsForRoom,
@@ -65,8 +54,16 @@ func TestGangs(t *testing.T) {
 		"a rejected member leaves nothing charged":     gangWithARejection,
 		"preemption frees the zones that it needs":     gangPreempts,
 		"a gang that cannot fit evicts nobody":         gangEvictsNobody,
+		"bystanders are spared":                        gangSparesBystanders,
+		"also if a pod arrives meanwhile":              gangSparesBystandersAsAPodArrives,
+		"a doubt evicts nobody":                        gangEvictsNobodyOnADoubt,
+		"a gang that lost its room closes no node":     gangLosesItsRoom,
+		"two dozen replicas share a node":              denseGang,
+		"members share a node that takes one pod":      gangUnderDiscardReservedNodes,
+		"a member that pins nothing needs no turn":     gangInTurnsWithALauncher,
+		"with the gate off, members wait and say why":  gangWithTheGateOff,
 	} {
-		t.Run(name, func(t *testing.T) { test(newArena(newCluster(harness.Own(t, withGangs)))) })
+		t.Run(name, func(t *testing.T) { test(newArena(newCluster(harness.Own(t, harness.WithPodGroups())))) })
 	}
 }
 
@@ -151,29 +148,33 @@ func gangWithARejection(a *arena) {
 	}
 }
 
-func gangPreempts(a *arena) {
-	n := a.zones(8, 8, 8, 8)
-	a.house(n, pods.Pinned("low-a", 3), pods.Pinned("low-b", 3), pods.Pinned("important", 5, high), pods.Pinned("low-c", 3),
-		pods.Pinned("low-d", 5), pods.Pinned("also-important", 5, high))
-	a.settle(n)
-	n.Pause()
+// Each replica's init container frees its memory at an unknown moment.
+func denseGang(a *arena) {
+	a.node(server())
 	a.start(sandbox.SchedulerOptions{})
-	members := a.gang("high", 8, 8)
-	a.waitTerminating("low-a", "low-b", "low-d")
-	for _, pod := range members {
-		a.waitNominated(pod, n)
-	}
-	small := a.waits(pods.Pinned("small", 2))
-	n.Resume()
-	a.allRun(append(members, small))
-	a.hasEvicted("low-a", "low-b", "low-d")
+	a.allRun(a.Replicas(24, pods.New("rank", pods.Init("fetch", pods.CPU(4)), pods.App("app", pods.CPU(4), pods.Memory("2Gi")), a.Gang("gang", 24, ""))))
 }
 
-func gangEvictsNobody(a *arena) {
-	n := a.zones(8, 8, 7, 7)
-	a.house(n, pods.Pinned("low-a", 5), pods.Pinned("low-b", 5))
-	a.settle(n)
+func gangUnderDiscardReservedNodes(a *arena) {
+	a.zones(16, 16)
+	a.start(sandbox.SchedulerOptions{Args: object{"discardReservedNodes": true}})
+	a.allRun(a.gang("", 2, 2))
+}
+
+func gangInTurnsWithALauncher(a *arena) {
+	a.zones(8, 5)
+	member := a.Gang("gang", 3, "")
+	members := []*v1.Pod{
+		a.Create(pods.Pinned("a", 4, member)), a.Create(pods.Pinned("b", 8, member)),
+		a.Create(pods.New("launcher", pods.App("app", pods.Amount("cpu", "500m")), member)),
+	}
 	a.start(sandbox.SchedulerOptions{})
-	a.allWait(a.gang("high", 8, 8, 8))
-	a.hasEvicted()
+	a.allRun(members)
+	a.WaitMetric(a.scheduler, 1, "scheduler_podgroup_schedule_attempts_total")
+}
+
+func gangWithTheGateOff(a *arena) {
+	a.zones(8, 8)
+	a.start(sandbox.SchedulerOptions{Flags: []string{"--feature-gates=GenericWorkload=false"}})
+	a.mentions("the refusals", a.allWait(a.gang("", 2, 2)), "GenericWorkload is off")
 }

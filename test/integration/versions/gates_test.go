@@ -8,7 +8,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
-	schedulingv1beta1 "k8s.io/api/scheduling/v1beta1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/numafit/numafit/internal/sandbox"
@@ -44,11 +43,7 @@ func wantBatching(h *harness.Harness, scheduler *sandbox.Process) {
 func wantWholeGangs(h *harness.Harness) {
 	h.T.Helper()
 	h.StartUpdater(h.AddNode(harness.Zones(6, 8)))
-	group := &schedulingv1beta1.PodGroup{ObjectMeta: metav1.ObjectMeta{Name: "gang"}}
-	group.Spec.SchedulingPolicy.Gang = &schedulingv1beta1.GangSchedulingPolicy{MinCount: 4}
-	_, err := h.Client.SchedulingV1beta1().PodGroups(h.Namespace).Create(h.T.Context(), group, metav1.CreateOptions{})
-	h.Must(err)
-	h.Replicas(4, pods.Pinned("member", 4, func(pod *v1.Pod) { pod.Spec.SchedulingGroup = &v1.PodSchedulingGroup{PodGroupName: &group.Name} }))
+	h.Replicas(4, pods.Pinned("member", 4, h.Gang("gang", 4, "")))
 	h.WaitTally(sandbox.Tally{Unschedulable: 4})
 	h.StartUpdater(h.AddNode(harness.Zones(4, 2)))
 	h.WaitTally(sandbox.Tally{Admitted: 4})
@@ -101,7 +96,7 @@ func TestTheGatesOf138FollowTheServer(t *testing.T) {
 	spec.Edit = func(node *v1.Node) { node.Status.DeclaredFeatures = []string{"DRAOptionalNodeOperations"} }
 	node := h.AddNode(spec)
 	h.StartUpdater(node)
-	scheduler := h.StartScheduler(sandbox.SchedulerOptions{Kubeconfig: posingAs(h, "v1.38.0").Kubeconfig})
+	kubeconfig := posingAs(h, "v1.38.0").Kubeconfig
 	ctx, api := t.Context(), h.Client.ResourceV1()
 
 	// The devices have lists of zones, and need no driver on the node.
@@ -116,6 +111,17 @@ func TestTheGatesOf138FollowTheServer(t *testing.T) {
 	_, sliceErr := api.ResourceSlices().Create(ctx, slice, metav1.CreateOptions{})
 	_, claimErr := api.ResourceClaims(h.Namespace).Create(ctx, claim, metav1.CreateOptions{})
 	h.Must(errors.Join(classErr, sliceErr, claimErr))
-	h.WaitBound(h.Create(pods.Pinned("matching", 2, claims.Existing("gpus", claim.Name, "app"))))
+	pod := h.Create(pods.Pinned("matching", 2, claims.Existing("gpus", claim.Name, "app")))
+
+	overruled := h.StartScheduler(sandbox.SchedulerOptions{
+		Kubeconfig: kubeconfig, Flags: []string{"--feature-gates=DRAListTypeAttributes=false,DRAOptionalNodeOperations=false"},
+	})
+	if message := h.WaitUnschedulable(pod); !strings.Contains(message, "DRAListTypeAttributes is off") || !strings.Contains(message, "DRAOptionalNodeOperations is off") {
+		t.Errorf("with the gates forced off, the pod waits with %q", message)
+	}
+	overruled.Kill()
+
+	scheduler := h.StartScheduler(sandbox.SchedulerOptions{Kubeconfig: kubeconfig})
+	h.WaitBound(pod)
 	wantBatching(h, scheduler)
 }
