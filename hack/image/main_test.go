@@ -23,13 +23,40 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/validate"
 )
 
-func TestPushServesEachArchitectureItsOwnBinaries(t *testing.T) {
+// newRepository returns the name of a repository in an empty registry.
+func newRepository(t *testing.T) string {
 	t.Setenv("HOME", t.TempDir())
 	t.Setenv("DOCKER_CONFIG", t.TempDir())
 	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
-	defer server.Close()
-	repository := server.Listener.Addr().String() + "/team/numafit"
+	t.Cleanup(server.Close)
+	return server.Listener.Addr().String() + "/team/numafit"
+}
 
+func TestPushLeavesATagThatHoldsAnotherImage(t *testing.T) {
+	repository := newRepository(t)
+	push := func(revision string) error {
+		return run([]string{"-push", "-name", repository, "-version", "v1", "-revision", revision, binaries(t, "amd64")}, io.Discard)
+	}
+	check(t, push("first"))
+	// The same build may be pushed again.
+	check(t, push("first"))
+	if err := push("second"); err == nil || !strings.Contains(err.Error(), "already holds another image") {
+		t.Errorf("pushing another build gives the error %v", err)
+	}
+
+	tag, err := name.NewTag(repository + ":v1")
+	check(t, err)
+	image, err := remote.Image(tag)
+	check(t, err)
+	config, err := image.ConfigFile()
+	check(t, err)
+	if got := config.Config.Labels["org.opencontainers.image.revision"]; got != "first" {
+		t.Errorf("the tag holds the %s build", got)
+	}
+}
+
+func TestPushServesEachArchitectureItsOwnBinaries(t *testing.T) {
+	repository := newRepository(t)
 	for _, tc := range []struct{ name, want string }{
 		{repository, repository + ":v1.2.3_7"},
 		{repository + ":canary", repository + ":canary"},

@@ -3,7 +3,10 @@ package main
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"path"
 	"path/filepath"
@@ -14,20 +17,38 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 )
 
 // push publishes the images under one tag, with the login that docker or
 // podman has saved for the registry, and returns the digest of their index.
+// It never moves a tag, because a node does not pull one that it already has.
 func push(tag name.Tag, images []v1.Image) (v1.Hash, error) {
 	index, err := indexOf(images, nil)
 	if err != nil {
 		return v1.Hash{}, err
 	}
-	if err := remote.WriteIndex(tag, index, remote.WithAuthFromKeychain(authn.DefaultKeychain)); err != nil {
+	digest, err := index.Digest()
+	if err != nil {
 		return v1.Hash{}, err
 	}
-	return index.Digest()
+	// The upload comes first, since a registry may refuse questions about a repository that does not exist yet.
+	login := remote.WithAuthFromKeychain(authn.DefaultKeychain)
+	if err := remote.WriteIndex(tag.Digest(digest.String()), index, login); err != nil {
+		return v1.Hash{}, err
+	}
+	held, err := remote.Head(tag, login)
+	if reply, ok := errors.AsType[*transport.Error](err); ok && reply.StatusCode == http.StatusNotFound {
+		return digest, remote.Tag(tag, index, login)
+	}
+	switch {
+	case err != nil:
+		return v1.Hash{}, fmt.Errorf("asking what the tag holds: %w", err)
+	case held.Digest != digest:
+		return v1.Hash{}, fmt.Errorf("the tag already holds another image, %s. Give this build a VERSION of its own, or use it by its digest, %s", held.Digest, digest)
+	}
+	return digest, nil
 }
 
 func indexOf(images []v1.Image, annotations map[string]string) (v1.ImageIndex, error) {
