@@ -54,9 +54,9 @@ type flags struct {
 	host    host
 	options updater.Options
 
-	kubeconfig, config, namespace                             string
-	ports                                                     ports
-	oneshot, noPublish, fingerprint, publishFeatures, version bool
+	kubeconfig, config, namespace                                         string
+	ports                                                                 ports
+	oneshot, noPublish, fingerprint, publishFeatures, serveFiles, version bool
 }
 
 // parseFlags reports what is wrong to usage as well as returning it.
@@ -75,9 +75,13 @@ func parseFlags(args []string, h host, usage io.Writer) (*flags, error) {
 	set.StringVar(&o.KubeletConfigURI, "kubelet-config-uri", "",
 		"`URI` of the kubelet's configuration, as file://PATH or https://HOST:PORT/configz (default https://$NODE_ADDRESS:10250/configz)")
 	set.StringVar(&o.KubeletConfigFallback, "kubelet-config-fallback", "",
-		"the kubelet's config `file`, read if /configz is forbidden; empty for none (default config.yaml in -kubelet-state-dir)")
+		"the kubelet's config `file`, read if /configz cannot be used; empty for none (default config.yaml in -kubelet-state-dir)")
 	set.StringVar(&o.KubeletConfigDir, "kubelet-config-dir", "", "the kubelet's drop-in `folder` (its --config-dir), merged over its config file")
-	set.StringVar(&o.KubeletCAFile, "kubelet-ca-file", "", "`file` with the CA of the kubelet's serving certificate; without it the certificate is not checked")
+	set.StringVar(&o.KubeletCAFile, "kubelet-ca-file", "", "`file` with a CA of the kubelet's serving certificate, trusted beside the cluster's CA and the kubelet's own pki/kubelet.crt")
+	set.BoolVar(&o.KubeletInsecureTLS, "kubelet-insecure-tls", false, "send the token to whoever answers on the kubelet's port, without checking its certificate")
+	set.StringVar(&o.KubeletFilesSocket, "kubelet-files-socket", "", "get the kubelet's files from the process that serves them on the socket at this `path`; empty to read them here")
+	set.BoolVar(&f.serveFiles, "serve-kubelet-files", false, "do nothing but serve the kubelet's files on -kubelet-files-socket, to an updater with the same other flags")
+	set.BoolVar(&o.ImpersonateNode, "impersonate-node", false, "read the Node and its pods as the user system:node:$NODE_NAME")
 	set.StringVar(&o.KubeletTokenFile, "api-auth-token-file", filepath.Join(h.root, serviceAccountDir, "token"), "`file` with the token for the kubelet's /configz")
 	set.DurationVar(&o.Interval, "sleep-interval", time.Minute, "time between the scans that back up events; 0 for events only")
 	set.DurationVar(&o.Heartbeat, "heartbeat", 0, "rewrite the object at this period even if nothing has changed, as scheduler-plugins' scheduler needs; 0 for never")
@@ -110,6 +114,7 @@ func parseFlags(args []string, h host, usage io.Writer) (*flags, error) {
 	if !given["kubelet-config-fallback"] && o.KubeletStateDir != "" {
 		o.KubeletConfigFallback = filepath.Join(o.KubeletStateDir, "config.yaml")
 	}
+	o.DevicePluginDir = h.find("/host-var/lib/kubelet/device-plugins", "/var/lib/kubelet/device-plugins")
 	f.ports.followNFD(h.command, given)
 	return f, nil
 }
@@ -118,7 +123,6 @@ func parseFlags(args []string, h host, usage io.Writer) (*flags, error) {
 func (f *flags) resolve(output io.Writer) (updater.Options, error) {
 	o := f.options
 	o.NoFingerprint = !f.fingerprint
-	o.DevicePluginDir = f.host.find("/host-var/lib/kubelet/device-plugins", "/var/lib/kubelet/device-plugins")
 	if f.namespace != "*" {
 		o.Namespace = f.namespace
 	}

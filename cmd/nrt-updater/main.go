@@ -48,6 +48,10 @@ func main() {
 func run(f *flags) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	defer stop()
+	if f.serveFiles {
+		klog.InfoS("Serving the kubelet's files", "version", version.Version, "socket", f.options.KubeletFilesSocket)
+		return updater.ServeKubeletFiles(ctx, f.options)
+	}
 	options, err := f.resolve(os.Stdout)
 	if err != nil {
 		return err

@@ -13,6 +13,7 @@ import (
 
 	"github.com/numafit/numafit/internal/updater/apiclient"
 	"github.com/numafit/numafit/internal/updater/checkpoint"
+	"github.com/numafit/numafit/internal/updater/kubeletfiles"
 	"github.com/numafit/numafit/internal/updater/report"
 )
 
@@ -101,7 +102,7 @@ func (l *loop) fileChanged(path string) {
 	}
 	l.devicesChanged()
 	// The kubelet writes nothing when a plugin goes away and its devices turn unhealthy.
-	if filepath.Ext(path) == ".sock" || filepath.Base(filepath.Dir(path)) == pluginRegistry {
+	if filepath.Ext(path) == ".sock" || filepath.Base(filepath.Dir(path)) == kubeletfiles.PluginRegistry {
 		l.queue.AddAfter(pluginTask, pluginDelay)
 	}
 }

@@ -17,6 +17,8 @@ type Options struct {
 	NodeName string
 	// Cluster is the API server. It may be nil if Output is set.
 	Cluster *rest.Config
+	// ImpersonateNode reads the Node and its pods as the node's own user, who may see no others.
+	ImpersonateNode bool
 	// Output, if set, receives the objects as YAML, and nothing is written to the cluster.
 	Output io.Writer
 
@@ -28,17 +30,21 @@ type Options struct {
 	KubeletStateDir string
 	// DevicePluginDir is searched for the device checkpoint when KubeletStateDir has none.
 	DevicePluginDir string
+	// KubeletFilesSocket, if set, is where ServeKubeletFiles runs with these same options. The updater then
+	// opens nothing in the kubelet's folders but the podresources socket, and no config file of the kubelet's.
+	KubeletFilesSocket string
 
 	// KubeletConfigURI is the https URL of the kubelet's /configz, or its config file as file://PATH.
 	// It is required.
 	KubeletConfigURI string
-	// KubeletConfigFallback, if set, is the kubelet's config file, to be read if /configz is forbidden.
+	// KubeletConfigFallback, if set, is the kubelet's config file, to be read if /configz cannot be used.
 	KubeletConfigFallback string
 	// KubeletConfigDir is a folder of drop-ins to merge over a config file.
 	KubeletConfigDir string
-	// KubeletCAFile holds the authorities for the kubelet's certificate. If it is empty, the certificate
-	// is not checked.
+	// KubeletCAFile, if set, holds authorities for the kubelet's certificate, beside Cluster's.
 	KubeletCAFile string
+	// KubeletInsecureTLS sends the token to whoever answers at KubeletConfigURI.
+	KubeletInsecureTLS bool
 	// KubeletTokenFile holds the token for /configz. If it does not exist, Cluster's client certificate is used.
 	KubeletTokenFile string
 

@@ -3,7 +3,6 @@ package updater
 import (
 	"context"
 	"errors"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -14,12 +13,10 @@ import (
 	"github.com/numafit/numafit/internal/numa"
 	"github.com/numafit/numafit/internal/updater/checkpoint"
 	"github.com/numafit/numafit/internal/updater/kubeletconfig"
+	"github.com/numafit/numafit/internal/updater/kubeletfiles"
 	"github.com/numafit/numafit/internal/updater/report"
 	"github.com/numafit/numafit/internal/updater/sysfs"
 )
-
-// pluginRegistry is the other folder, beside checkpoint.PluginDir, in which device plugins keep their sockets.
-const pluginRegistry = "plugins_registry"
 
 // scanner reads the node.
 type scanner struct {
@@ -54,29 +51,18 @@ type scanner struct {
 }
 
 func newScanner(o *Options, status *status, clk clock.Clock, kubelet kubeletClient, api apiServer) *scanner {
-	settings, _ := newSettings(o) // New has checked the options.
+	files := o.kubeletFiles()
+	settings, _ := newSettings(o, files) // New has checked the options.
 	s := &scanner{options: o, status: status, clock: clk, kubelet: newPacedKubelet(kubelet, clk), api: api, settings: settings}
 	s.reader = report.Reader{
 		PodResources:   s.kubelet,
-		Checkpoints:    checkpoint.Store{Dir: o.KubeletStateDir, FixedPluginDir: o.DevicePluginDir},
+		Checkpoints:    checkpoint.Store{Source: files.Checkpoints},
 		AllocatableTTL: allocatableTTL,
 	}
 	if api != nil {
 		s.reader.Guard = &report.ListGuard{PendingPods: func(ctx context.Context) ([]*report.Pod, error) { return api.PendingPods(ctx, o.Namespace) }}
 	}
 	return s
-}
-
-// paths returns the files and folders whose changes call for a scan. Some may be empty.
-func (s *scanner) paths() []string {
-	paths := s.settings.paths()
-	if dir := s.options.KubeletStateDir; dir != "" {
-		paths = append(paths, s.options.DevicePluginDir)
-		for _, name := range []string{checkpoint.CPUFile, checkpoint.MemoryFile, checkpoint.PluginDir, pluginRegistry} {
-			paths = append(paths, filepath.Join(dir, name))
-		}
-	}
-	return paths
 }
 
 // scan returns the node's report, report.ErrConflict, or a fault that it has recorded. A resync also reads
@@ -117,10 +103,15 @@ func (s *scanner) read(ctx context.Context, in *report.Input, resync bool) error
 	if restarted {
 		s.connection, s.connected, s.restarting = s.kubelet.Connections(), in.Now, true
 		s.node.expire(in.Now)
+		s.settings.kubeletStarted(in.Now)
 	}
 
 	// 2. What the kubelet reads when it starts. Every source is tried, so that all faults show at once.
-	configErr := s.status.record(ctx, sourceConfig, s.settings.refresh(ctx, restarted, resync))
+	// The exception is /configz: while the kubelet is down, whatever answers on its port is something else.
+	var configErr error
+	if kubeletErr == nil || s.settings.configz == nil {
+		configErr = s.status.record(ctx, sourceConfig, s.settings.refresh(ctx, in.Now, resync))
+	}
 	if s.settings.usable {
 		configErr = nil
 	}
@@ -130,7 +121,7 @@ func (s *scanner) read(ctx context.Context, in *report.Input, resync bool) error
 		sysfsErr = s.status.record(ctx, sourceSysfs, sysfsErr)
 	}
 	if err := errors.Join(kubeletErr, configErr, sysfsErr); err != nil {
-		_ = s.status.record(ctx, sourcePodResources, kubeletErr)
+		s.recordReader(ctx, kubeletErr)
 		return err
 	}
 	in.Topology, in.Kubelet = s.topology, s.settings.kubelet
@@ -141,16 +132,26 @@ func (s *scanner) read(ctx context.Context, in *report.Input, resync bool) error
 	// 4. The kubelet's pods and checkpoints.
 	in.Restarting = s.restarting
 	err := s.reader.ReadPods(ctx, in)
-	if errors.Is(err, report.ErrConflict) {
-		_ = s.status.record(ctx, sourcePodResources, nil)
-		return err
-	}
-	if err := s.status.record(ctx, sourcePodResources, err); err != nil {
+	s.recordReader(ctx, err)
+	if err != nil {
 		return err
 	}
 	s.restarting = s.restarting && !in.HasFetchedPods() && in.Now.Sub(s.connected) < restartWindow
 	in.Restarting = s.restarting
 	return nil
+}
+
+// recordReader takes the outcome of a call to the reader, and blames the one of its two sources that failed.
+func (s *scanner) recordReader(ctx context.Context, err error) {
+	if errors.Is(err, kubeletfiles.ErrNoAnswer) {
+		_ = s.status.record(ctx, sourceCheckpoints, err)
+		return
+	}
+	if errors.Is(err, report.ErrConflict) {
+		err = nil
+	}
+	_ = s.status.record(ctx, sourceCheckpoints, nil)
+	_ = s.status.record(ctx, sourcePodResources, err)
 }
 
 func (s *scanner) readNode(ctx context.Context, in *report.Input, resync bool) {
@@ -197,8 +198,8 @@ func (s *scanner) logShortcomings(ctx context.Context, in *report.Input, result 
 			"Without the node's pods the updater cannot avoid calling podresources during a device allocation, which can make the kubelet give a device to two pods", nil},
 		{topicPolicies, k.CPUPolicy != in.Kubelet.CPUPolicy || k.MemoryPolicy != in.Kubelet.MemoryPolicy,
 			"The kubelet's managers do not match its configuration; publishing what they do: CPU policy " + k.CPUPolicy + ", memory policy " + k.MemoryPolicy, nil},
-		{topicFallback, s.settings.usesFallback(),
-			"The kubelet forbids /configz, as it does before 1.33; using " + s.settings.file + ", which does not show the kubelet's flags", nil},
+		{topicFallback, s.settings.whyFallback != nil,
+			"Reading " + s.settings.fallback + " in place of /configz, so settings that the kubelet has as flags are not seen", s.settings.whyFallback},
 	} {
 		if n.applies {
 			s.status.logOnce(ctx, n.topic, n.message, n.err)

@@ -17,6 +17,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/numafit/numafit/internal/updater/apiclient"
+	"github.com/numafit/numafit/internal/updater/kubeletfiles"
 	"github.com/numafit/numafit/internal/updater/pathwatch"
 	"github.com/numafit/numafit/internal/updater/report"
 )
@@ -43,14 +44,14 @@ func New(options Options) (*Updater, error) {
 	if err := options.validate(); err != nil {
 		return nil, err
 	}
-	if _, err := newSettings(&options); err != nil {
+	if _, err := newSettings(&options, options.kubeletFiles()); err != nil {
 		return nil, err
 	}
 	u := &Updater{options: options, clock: clock.RealClock{}}
 	u.status = newStatus(u.clock)
 	if options.Cluster != nil {
 		var err error
-		if u.client, err = apiclient.New(options.Cluster, options.NodeName); err != nil {
+		if u.client, err = apiclient.New(options.Cluster, options.NodeName, options.ImpersonateNode); err != nil {
 			return nil, fmt.Errorf("setting up the API client: %w", err)
 		}
 	}
@@ -80,7 +81,13 @@ func (u *Updater) Run(ctx context.Context) {
 		watches.Go(func() { pods.Run(ctx) })
 		l.watchedPods = pods.Get
 	}
-	files, err := pathwatch.New(append(l.scanner.paths(), kubelet.Socket, kubelet.Spare), l.fileChanged)
+	paths := []string{kubelet.Socket, kubelet.Spare}
+	if socket := u.options.KubeletFilesSocket; socket != "" {
+		watches.Go(func() { kubeletfiles.NewClient(socket).Watch(ctx, l.fileChanged) })
+	} else {
+		paths = append(paths, u.options.localFiles().Paths()...)
+	}
+	files, err := pathwatch.New(paths, l.fileChanged)
 	if err == nil {
 		defer files.Close()
 		l.renewFileWatch = files.Renew

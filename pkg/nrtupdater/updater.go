@@ -9,6 +9,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"path/filepath"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -16,7 +17,7 @@ import (
 	"github.com/numafit/numafit/internal/updater"
 )
 
-// Options say where an Updater reads and writes. No path has a default.
+// Options say where an Updater reads and writes. Only KubeletConfigFallback has a default path.
 type Options struct {
 	// NodeName is required.
 	NodeName string
@@ -37,11 +38,16 @@ type Options struct {
 	// KubeletConfigURI is the https URL of the kubelet's /configz, or its config file as file://PATH.
 	// It is required.
 	KubeletConfigURI string
+	// KubeletConfigFallback is the kubelet's config file, to be read if /configz cannot be used. If it is
+	// empty, that is config.yaml in KubeletStateDir.
+	KubeletConfigFallback string
 	// KubeletConfigDir is a folder of drop-ins to merge over a config file.
 	KubeletConfigDir string
-	// KubeletCAFile holds the authorities for the kubelet's certificate. If it is empty, the certificate
-	// is not checked.
+	// KubeletCAFile holds authorities for the kubelet's certificate. Cluster's CA and the kubelet's own
+	// pki/kubelet.crt are trusted too. A peer that none of them vouches for gets no token.
 	KubeletCAFile string
+	// KubeletInsecureTLS sends the token to whoever answers at KubeletConfigURI.
+	KubeletInsecureTLS bool
 	// KubeletTokenFile holds the token for /configz. If it does not exist, Cluster's client certificate is used.
 	KubeletTokenFile string
 
@@ -65,23 +71,28 @@ type Updater struct {
 
 // New checks the options and returns an Updater. It reads nothing from the node or the cluster.
 func New(options Options) (*Updater, error) {
+	if options.KubeletConfigFallback == "" && options.KubeletStateDir != "" {
+		options.KubeletConfigFallback = filepath.Join(options.KubeletStateDir, "config.yaml")
+	}
 	inner, err := updater.New(updater.Options{
-		NodeName:           options.NodeName,
-		Cluster:            options.Cluster,
-		Output:             options.Output,
-		Sysfs:              options.Sysfs,
-		PodResourcesSocket: options.PodResourcesSocket,
-		KubeletStateDir:    options.KubeletStateDir,
-		DevicePluginDir:    options.DevicePluginDir,
-		KubeletConfigURI:   options.KubeletConfigURI,
-		KubeletConfigDir:   options.KubeletConfigDir,
-		KubeletCAFile:      options.KubeletCAFile,
-		KubeletTokenFile:   options.KubeletTokenFile,
-		Namespace:          options.Namespace,
-		Exclude:            options.Exclude,
-		NoFingerprint:      options.NoFingerprint,
-		FeatureNamespace:   options.FeatureNamespace,
-		Interval:           options.Interval,
+		NodeName:              options.NodeName,
+		Cluster:               options.Cluster,
+		Output:                options.Output,
+		Sysfs:                 options.Sysfs,
+		PodResourcesSocket:    options.PodResourcesSocket,
+		KubeletStateDir:       options.KubeletStateDir,
+		DevicePluginDir:       options.DevicePluginDir,
+		KubeletConfigURI:      options.KubeletConfigURI,
+		KubeletConfigFallback: options.KubeletConfigFallback,
+		KubeletInsecureTLS:    options.KubeletInsecureTLS,
+		KubeletConfigDir:      options.KubeletConfigDir,
+		KubeletCAFile:         options.KubeletCAFile,
+		KubeletTokenFile:      options.KubeletTokenFile,
+		Namespace:             options.Namespace,
+		Exclude:               options.Exclude,
+		NoFingerprint:         options.NoFingerprint,
+		FeatureNamespace:      options.FeatureNamespace,
+		Interval:              options.Interval,
 	})
 	if err != nil {
 		return nil, err

@@ -93,7 +93,7 @@ func (s *server) send(t *testing.T, kind, object string) {
 
 func (s *server) client(t *testing.T) *Client {
 	t.Helper()
-	c, err := New(&rest.Config{Host: "http://api.invalid", Transport: s}, "node")
+	c, err := New(&rest.Config{Host: "http://api.invalid", Transport: s}, "node", false)
 	if err != nil {
 		t.Fatal(err)
 	}

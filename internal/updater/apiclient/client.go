@@ -7,6 +7,7 @@ package apiclient
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -28,14 +29,19 @@ const (
 
 // Client talks to the API server on behalf of one node.
 type Client struct {
-	node     string
-	core     *rest.RESTClient
-	metadata metadata.Interface
-	dynamic  dynamic.Interface
+	node string
+	// reader is for the Node and its pods. It differs from core only in the user that it may impersonate.
+	core, reader *rest.RESTClient
+	metadata     metadata.Interface
+	dynamic      dynamic.Interface
 }
 
 // New returns a client. It makes no request.
-func New(config *rest.Config, node string) (*Client, error) {
+//
+// RBAC cannot limit an account to one node's pods, but the Node authorizer limits a node's own user in that
+// way. With impersonateNode the client reads as that user, which from Kubernetes 1.36 an account can be
+// allowed to do for the node of its pod alone.
+func New(config *rest.Config, node string, impersonateNode bool) (*Client, error) {
 	config = rest.CopyConfig(config)
 	if config.BearerTokenFile != "" {
 		// This reads the token again at the first 401. By default client-go waits for up to a minute.
@@ -62,7 +68,14 @@ func New(config *rest.Config, node string) (*Client, error) {
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 	config.ContentType = runtime.ContentTypeJSON
-	c.core, err = rest.RESTClientForConfigAndClient(config, httpClient)
+	if c.core, err = rest.RESTClientForConfigAndClient(config, httpClient); err != nil {
+		return nil, err
+	}
+	if impersonateNode {
+		asNode := transport.ImpersonationConfig{UserName: "system:node:" + node}
+		httpClient = &http.Client{Transport: transport.NewImpersonatingRoundTripper(asNode, httpClient.Transport)}
+	}
+	c.reader, err = rest.RESTClientForConfigAndClient(config, httpClient)
 	return c, err
 }
 
@@ -71,7 +84,7 @@ func (c *Client) Node(ctx context.Context) (*v1.Node, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	node := &v1.Node{}
-	if err := c.core.Get().Resource("nodes").Name(c.node).Do(ctx).Into(node); err != nil {
+	if err := c.reader.Get().Resource("nodes").Name(c.node).Do(ctx).Into(node); err != nil {
 		return nil, fmt.Errorf("reading Node %s: %w", c.node, err)
 	}
 	return node, nil

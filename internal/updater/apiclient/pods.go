@@ -19,7 +19,7 @@ const maxEnded = 1024
 
 func (c *Client) podSource(namespace string, selectors ...fields.Selector) *cache.ListWatch {
 	selectors = append(selectors, fields.OneTermEqualSelector("spec.nodeName", c.node))
-	return cache.NewListWatchFromClient(c.core, "pods", namespace, fields.AndSelectors(selectors...))
+	return cache.NewListWatchFromClient(c.reader, "pods", namespace, fields.AndSelectors(selectors...))
 }
 
 // ListPods reads the node's pods as they are now. An empty namespace means all.

@@ -82,7 +82,7 @@ func TestTheLastGoodCopyStandsInForADamagedOne(t *testing.T) {
 	store := Store{Dir: t.TempDir()}
 	expect := func(when string, changed, hasCPU, fails bool) {
 		t.Helper()
-		gotChanged := store.Refresh()
+		gotChanged, _ := store.Refresh()
 		if state, err := store.State(); gotChanged != changed || (state.CPU != nil) != hasCPU || (err != nil) != fails {
 			t.Errorf("%s: changed is %t, the state %+v and the error %v", when, gotChanged, state, err)
 		}
@@ -103,18 +103,19 @@ func TestTheLastGoodCopyStandsInForADamagedOne(t *testing.T) {
 }
 
 func TestTheDeviceCheckpointIsFoundInEitherPlace(t *testing.T) {
-	store := Store{Dir: t.TempDir(), FixedPluginDir: t.TempDir()}
+	root, fixedDir := t.TempDir(), t.TempDir()
+	store := Store{Source: func() (Files, error) { return ReadFiles(root, fixedDir), nil }}
 	resources := func() int {
-		store.Refresh()
+		_, _ = store.Refresh()
 		state, err := store.State()
 		if err != nil || state.Devices == nil {
 			t.Fatalf("got %+v and error %v", state, err)
 		}
 		return len(state.Devices.Resources)
 	}
-	write(t, `{"Data": {}}`, store.FixedPluginDir, DeviceFile)
+	write(t, `{"Data": {}}`, fixedDir, DeviceFile)
 	fixed := resources()
-	write(t, deviceState, store.Dir, PluginDir, DeviceFile)
+	write(t, deviceState, root, PluginDir, DeviceFile)
 	if own := resources(); fixed != 0 || own != 2 {
 		t.Errorf("got %d resources from the fixed folder and %d from the root, want 0 and 2", fixed, own)
 	}
@@ -124,7 +125,7 @@ func TestTheDeviceCheckpointOfAnEarlierKubeletIsRecognised(t *testing.T) {
 	store := Store{Dir: t.TempDir()}
 	write(t, deviceState, store.Dir, PluginDir, DeviceFile)
 	write(t, "", store.Dir, PluginDir, "kubelet.sock")
-	store.Refresh()
+	_, _ = store.Refresh()
 	for started, want := range map[time.Duration]bool{-time.Hour: true, time.Hour: false} {
 		if err := os.Chtimes(filepath.Join(store.Dir, PluginDir, "kubelet.sock"), time.Time{}, time.Now().Add(started)); err != nil {
 			t.Fatal(err)

@@ -3,6 +3,7 @@ package kubeletconfig
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"net/http"
 	"time"
 
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 
 	"github.com/numafit/numafit/internal/nrt"
@@ -18,17 +20,25 @@ import (
 
 const configzTimeout = 10 * time.Second
 
-// ErrForbidden is the kubelet's answer to a client that lacks the right to /configz.
-var ErrForbidden = errors.New("403 Forbidden (the updater needs the right to get nodes/configz, which kubelets know from 1.33 on)")
+// ErrUnusable marks a failure that lasts until someone changes the kubelet's or the updater's set-up.
+var ErrUnusable = errors.New("not usable")
 
 // Configz is a kubelet's /configz endpoint. Every fetch reads the credentials anew, so they may rotate.
+//
+// Any process on the node may listen on the kubelet's port while the kubelet does not. So the token is sent
+// only to a peer that has the kubelet's own certificate, or one that an authority has issued for this node.
 type Configz struct {
-	URL string
-	// CAFile holds the authorities for the kubelet's certificate. If it is empty, nothing is checked.
-	CAFile    string
+	URL      string
+	NodeName string
+	// OwnCertificate returns the certificate that the kubelet has made for itself, in DER, or nil.
+	OwnCertificate func() ([]byte, error)
+	// Cluster has the cluster's CA, and the client certificate, if any, to use when there is no token file.
+	Cluster rest.TLSClientConfig
+	// CAFile, if set, holds further authorities.
+	CAFile string
+	// Insecure takes any peer for the kubelet.
+	Insecure  bool
 	TokenFile string
-	// Certificate has the client certificate and key, if any, to use when there is no token file.
-	Certificate transport.TLSConfig
 }
 
 // Fetch returns the running kubelet's settings. It accepts values that it does not know, since a kubelet
@@ -69,7 +79,7 @@ func (c *Configz) get(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	roundTripper, err := c.roundTripper()
+	roundTripper, err := c.roundTripper(request.URL.Hostname())
 	if err != nil {
 		return nil, err
 	}
@@ -83,37 +93,37 @@ func (c *Configz) get(ctx context.Context) ([]byte, error) {
 	case http.StatusOK:
 		return readText(response.Body)
 	case http.StatusForbidden:
-		return nil, ErrForbidden
+		return nil, fmt.Errorf("%w: 403 Forbidden (the updater needs the right to get nodes/configz, which kubelets know from 1.33 on)", ErrUnusable)
+	case http.StatusNotFound, http.StatusMethodNotAllowed:
+		return nil, fmt.Errorf("%w: the kubelet serves it only with enableDebuggingHandlers", ErrUnusable)
 	case http.StatusUnauthorized:
 		advice = " (check the token in " + c.TokenFile + ")"
-	case http.StatusNotFound, http.StatusMethodNotAllowed:
-		advice = " (the kubelet serves it only with enableDebuggingHandlers; use a file:// URI instead)"
 	}
 	return nil, fmt.Errorf("%d %s%s", response.StatusCode, http.StatusText(response.StatusCode), advice)
 }
 
 // roundTripper follows no redirect and uses no proxy, so that the token goes to the kubelet alone.
-func (c *Configz) roundTripper() (http.RoundTripper, error) {
-	var config transport.Config
+func (c *Configz) roundTripper(host string) (http.RoundTripper, error) {
+	// Go's own check knows one name and no pinned certificate, so verify takes its place.
+	config := transport.Config{TLS: transport.TLSConfig{Insecure: true}}
 	token, err := textfile.Read(c.TokenFile)
-	switch {
-	case errors.Is(err, fs.ErrNotExist) && (c.Certificate.CertFile != "" || len(c.Certificate.CertData) > 0):
-		config.TLS = c.Certificate
+	switch client := c.Cluster; {
+	case errors.Is(err, fs.ErrNotExist) && (client.CertFile != "" || len(client.CertData) > 0):
+		config.TLS.CertFile, config.TLS.CertData = client.CertFile, client.CertData
+		config.TLS.KeyFile, config.TLS.KeyData = client.KeyFile, client.KeyData
 	case err != nil && c.TokenFile != "":
 		return nil, fmt.Errorf("reading the token: %w", err)
-	}
-	// Most kubelets sign their own certificate.
-	if config.TLS.Insecure = c.CAFile == ""; !config.TLS.Insecure {
-		if config.TLS.CAData, err = textfile.Read(c.CAFile); err != nil {
-			return nil, fmt.Errorf("reading the kubelet's CA: %w", err)
-		}
-		if !bytes.Contains(config.TLS.CAData, []byte("CERTIFICATE")) {
-			return nil, fmt.Errorf("%s holds no PEM certificate", c.CAFile)
-		}
 	}
 	security, err := transport.TLSConfigFor(&config)
 	if err != nil {
 		return nil, err
+	}
+	if !c.Insecure {
+		authorities, err := c.authorities()
+		if err != nil {
+			return nil, err
+		}
+		security.VerifyConnection = func(state tls.ConnectionState) error { return c.verify(state.PeerCertificates, host, authorities) }
 	}
 	var roundTripper http.RoundTripper = &http.Transport{TLSClientConfig: security, DisableKeepAlives: true}
 	if token = bytes.TrimSpace(token); len(token) > 0 {

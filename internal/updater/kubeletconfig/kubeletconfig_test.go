@@ -12,7 +12,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/google/go-cmp/cmp"
-	"k8s.io/client-go/transport"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/numafit/numafit/internal/nrt"
@@ -152,7 +152,7 @@ func TestConfigzNeverQuotesTheReply(t *testing.T) {
 		"the limit is 256 KiB":    func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, strings.Repeat(secret, 1<<20)) },
 	} {
 		server := httptest.NewTLSServer(handler)
-		_, err := (&Configz{URL: server.URL}).Fetch(t.Context())
+		_, err := (&Configz{URL: server.URL, Insecure: true}).Fetch(t.Context())
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), secret) {
 			t.Errorf("got error %v, want %q", err, want)
 		}
@@ -173,7 +173,8 @@ func TestConfigzUsesAClientCertificateWhenThereIsNoToken(t *testing.T) {
 	}
 	configz := Configz{
 		URL: server.URL, TokenFile: filepath.Join(t.TempDir(), "absent"),
-		Certificate: transport.TLSConfig{CertData: crt, KeyData: key},
+		Cluster:        rest.TLSClientConfig{CertData: crt, KeyData: key},
+		OwnCertificate: func() ([]byte, error) { return server.Certificate().Raw, nil },
 	}
 	if got, err := configz.Fetch(t.Context()); err != nil || got.TopologyPolicy != "of-a-newer-kubelet" {
 		t.Errorf("got %+v and error %v", got, err)

@@ -49,7 +49,9 @@ func (r *Reader) ExpireAllocatable() { r.expired.Store(true) }
 // ReadAllocatable is the first half of Read. It reports whether it reused an earlier reply.
 func (r *Reader) ReadAllocatable(ctx context.Context, in *Input) (reused bool, err error) {
 	// The checkpoint comes first: a device that is in it and not in the reply was then not merely registered in between.
-	r.Checkpoints.Refresh()
+	if _, err := r.Checkpoints.Refresh(); err != nil {
+		return false, err
+	}
 	state, _ := r.Checkpoints.State() // ReadPods deals with the error.
 	reused = !r.expired.Swap(false) && state.Devices == r.devicesThen && in.Now.Sub(r.readAt) < r.AllocatableTTL
 	if !reused {
@@ -67,7 +69,9 @@ func (r *Reader) ReadAllocatable(ctx context.Context, in *Input) (reused bool, e
 
 // ReadPods is the second half of Read. With a Guard it needs the rest of in to be filled in.
 func (r *Reader) ReadPods(ctx context.Context, in *Input) error {
-	r.Checkpoints.Refresh()
+	if _, err := r.Checkpoints.Refresh(); err != nil {
+		return err
+	}
 	var unreadable error
 	in.Checkpoints, unreadable = r.Checkpoints.State()
 	if c := (Conflict{kind: checkpointUnreadable}); unreadable != nil && !in.overdue(c) {
@@ -93,7 +97,10 @@ func (r *Reader) ReadPods(ctx context.Context, in *Input) error {
 		}
 	}
 
-	changed := r.Checkpoints.Refresh()
+	changed, err := r.Checkpoints.Refresh()
+	if err != nil {
+		return err
+	}
 	if c := (Conflict{kind: checkpointsChanged}); changed && !in.overdue(c) {
 		return fmt.Errorf("%w: %s", ErrConflict, c)
 	}

@@ -19,7 +19,6 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/numafit/numafit/internal/nrt"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 	"github.com/numafit/numafit/test/integration/harness"
 )
@@ -69,7 +68,8 @@ func TestConfigz(t *testing.T) {
 	otherCA, _, _ := f.TLSFiles()
 	f.write(caFile, f.read(otherCA))
 
-	p := f.launch("-kubelet-config-uri="+server.URL+"/configz", "-api-auth-token-file="+tokenFile, "-kubelet-ca-file="+caFile, "-v=10")
+	p := f.launch("-kubelet-config-uri="+server.URL+"/configz", "-api-auth-token-file="+tokenFile, "-kubelet-ca-file="+caFile,
+		"-kubelet-config-fallback=", "-v=10")
 	f.waitUnready(p, "kubelet_config")
 	f.WaitLog(p, "certificate signed by unknown authority")
 	f.write(caFile, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
@@ -84,27 +84,6 @@ func TestConfigz(t *testing.T) {
 	f.waitPolicy("restricted")
 	if strings.Contains(p.Log(), secret) {
 		t.Error("the log quotes the kubelet's reply")
-	}
-}
-
-func TestOneCommandLineServesKubeletsWithAndWithoutConfigz(t *testing.T) {
-	for code, source := range map[int]string{http.StatusOK: "configz", http.StatusForbidden: "file"} {
-		t.Run(source, func(t *testing.T) {
-			f := setUp(t, harness.Zones(8, 8))
-			server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-				w.WriteHeader(code)
-				fmt.Fprint(w, `{"kubeletconfig": {"cpuManagerPolicy": "static", "topologyManagerPolicy": "single-numa-node"}}`)
-			}))
-			defer server.Close()
-			f.start("-kubelet-config-uri="+server.URL+"/configz", "-api-auth-token-file=")
-			f.waitPolicy("single-numa-node")
-			f.waitFor(func(s *nrt.Snapshot) error {
-				if s.ConfigSource != source {
-					return fmt.Errorf("the source is %q", s.ConfigSource)
-				}
-				return nil
-			})
-		})
 	}
 }
 

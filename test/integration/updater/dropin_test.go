@@ -203,6 +203,7 @@ func TestTheCommandLine(t *testing.T) {
 		"-no-such-flag":          {2, "no-such-flag"},
 		"--version":              {0, "nrt-updater "},
 		"-help":                  {0, "-kubelet-config-uri"},
+		"-serve-kubelet-files":   {1, "no socket to serve"},
 		"-sleep-interval=-1s":    {1, "negative"},
 		"-kubelet-config-uri=/x": {1, "must be file://PATH or https://"},
 	} {
