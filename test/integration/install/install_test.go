@@ -24,11 +24,10 @@ import (
 func TestHelmInstallUpgradeAndUninstall(t *testing.T) {
 	t.Parallel()
 	h := harness.Own(t, sandbox.Options{WithoutCRDs: true})
-	dist := t.TempDir()
-	mustRun(t, "hack/chart.sh", "v1.2.3", dist)
-	chart := filepath.Join(dist, "numafit-1.2.3.tgz")
-
-	helm(h, "install", "numafit", chart, "--create-namespace")
+	chart := packagedChart(t)
+	if notes := helm(h, "install", "numafit", chart, "--create-namespace"); strings.Contains(notes, "no NodeResourceTopology CRD") {
+		t.Errorf("the packaged chart warns of a CRD that it brings:\n%s", notes)
+	}
 	wantEqual(t, updaterTemplate(h).Spec.Containers[0].Image, "localhost/numafit:v1.2.3")
 	first, second := h.AddNode(withGPU(harness.Zones(5, 5))), h.AddNode(harness.Zones(3, 3))
 	scheduler, controller := startScheduler(h, first), startController(h, first)
@@ -48,14 +47,10 @@ func TestHelmInstallUpgradeAndUninstall(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Name: "kubelet-ca"}, Data: map[string]string{"ca.crt": readFile(t, ca)},
 	}, metav1.CreateOptions{})
 	h.Must(err)
-	notes := helm(h, "upgrade", "numafit", chart, "--values", writeTemp(t, `
+	helm(h, "upgrade", "numafit", chart, "--values", writeTemp(t, `
 updater: {publishFeatures: true, kubeletCAConfigMap: kubelet-ca}
 controller: {controllers: [gc, features, groups], instance: numa}
 `))
-	// The install's own notes cannot tell, since discovery may list a new CRD only after Helm has looked.
-	if strings.Contains(notes, "no NodeResourceTopology CRD") {
-		t.Errorf("the packaged chart brought no CRD:\n%s", notes)
-	}
 	controller = startController(h, first)
 	updaters = []*pod{startUpdater(h, first), startUpdater(h, second)}
 
