@@ -87,7 +87,7 @@ lint: bin/tools/golangci-lint bin/tools/helm ## Run go vet, golangci-lint and he
 	cd hack/image && go vet ./... && ../../bin/tools/golangci-lint run
 	bin/tools/helm lint --strict --quiet manifests/chart
 
-generate: bin/tools/deepcopy-gen bin/tools/helm ## Rewrite the deep copies and manifests/install.yaml
+generate: bin/tools/deepcopy-gen bin/tools/helm ## Rewrite the deep copies and manifests/install*.yaml
 	hack/generate.sh
 
 verify: bin/tools/deepcopy-gen bin/tools/helm ## Check formatting, go.mod files and generated files

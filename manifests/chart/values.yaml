@@ -73,15 +73,17 @@ updater:
   enabled: true
   # The kubelet's --root-dir.
   kubeletDir: /var/lib/kubelet
-  # Folders in kubeletDir to cover with an empty one. These hold the pods'
-  # secrets, their volumes and the kubelet's keys.
-  hiddenDirs: [pods, plugins, pki]
-  # A ConfigMap in this namespace whose ca.crt signs the kubelets' serving
-  # certificates, such as kube-root-ca.crt. Empty leaves them unchecked.
+  # Folders in kubeletDir to hide from the sidecar that reads the kubelet's files.
+  # These hold the pods' secrets and their volumes. pki is never hidden.
+  hiddenDirs: [pods, plugins]
+  # A ConfigMap in this namespace whose ca.crt signs the kubelets' serving certificates.
+  # The cluster's CA and a kubelet's own self-signed certificate need none.
   kubeletCAConfigMap: ""
+  # Send the updater's token to whoever answers on the kubelet's port.
+  kubeletInsecureTLS: false
   # The kubelet's --config and --config-dir, as paths on the node. They are read
-  # when a kubelet refuses /configz, as 1.32 does. Each must exist on every node.
-  # Empty means config.yaml in kubeletDir, where kubeadm puts it, and no drop-ins.
+  # when /configz cannot be used. Each must exist on every node. Empty means
+  # OpenShift's there, and elsewhere kubeadm's config.yaml in kubeletDir and no drop-ins.
   kubeletConfigFile: ""
   kubeletConfigDir: ""
   # How often to rewrite an unchanged object, which scheduler-plugins needs. 0s is
@@ -93,6 +95,9 @@ updater:
   publishFeatures: false
   # Let each updater write only its own node's objects.
   admissionPolicy: true
+  # Let each updater read only its own Node and that node's pods. It needs constrained
+  # impersonation and the Node authorizer. "auto" is true from Kubernetes 1.36.
+  impersonateNode: auto
   # For /healthz, /readyz and /metrics.
   port: 8080
   extraArgs: []
@@ -105,6 +110,10 @@ updater:
   # Burstable on purpose: a Guaranteed pod would itself take memory from a zone.
   resources:
     requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 256Mi}
+  # The sidecar's. It shares extraArgs, extraEnv, extraVolumeMounts and securityContext with the updater.
+  kubeletFilesResources:
+    requests: {cpu: 5m, memory: 16Mi}
     limits: {memory: 256Mi}
   # Merged over the container's. With SELinux, outside OpenShift: {seLinuxOptions: {type: spc_t}}.
   securityContext: {}

@@ -113,7 +113,7 @@ spec:
 
 {{/*
 A workload's selector and pod template, up to and including the fields that all
-three containers share. It also takes the pods' own "podAnnotations", and the
+three programs share. It also takes the pods' own "podAnnotations", and the
 "scheme" and "port" of the health and metrics endpoints.
 */}}
 {{- define "numafit.pod" -}}
@@ -159,9 +159,7 @@ template:
     {{- end }}
     containers:
       - name: {{ .name }}
-        image: {{ include "numafit.image" .root | quote }}
-        imagePullPolicy: {{ .root.Values.image.pullPolicy }}
-        terminationMessagePolicy: FallbackToLogsOnError
+        {{- include "numafit.container" . | nindent 8 }}
         ports:
           - name: {{ .scheme }}
             containerPort: {{ .port }}
@@ -175,10 +173,17 @@ template:
           timeoutSeconds: 5
         resources:
           {{- $values.resources | default dict | toYaml | nindent 10 }}
-        securityContext:
-          {{- $context := include "numafit.securityContext" . | fromYaml }}
-          {{- range $key, $value := $values.securityContext }}{{ $_ := set $context $key $value }}{{ end }}
-          {{- toYaml $context | nindent 10 }}
+{{- end }}
+
+{{/* The fields that every container of the component has. */}}
+{{- define "numafit.container" -}}
+image: {{ include "numafit.image" .root | quote }}
+imagePullPolicy: {{ .root.Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  {{- $context := include "numafit.securityContext" . | fromYaml }}
+  {{- range $key, $value := (get .root.Values .name).securityContext }}{{ $_ := set $context $key $value }}{{ end }}
+  {{- toYaml $context | nindent 2 }}
 {{- end }}
 
 {{- define "numafit.securityContext" -}}
@@ -213,4 +218,14 @@ brings one that the program refuses, the old pods go on, also after a restart.
     items:
       - path: {{ .file }}
         fieldRef: {fieldPath: "metadata.annotations['numafit.io/config']"}
+{{- end }}
+
+{{/*
+An admission policy's condition for the accounts that it confines. It cannot name
+them, since a tool such as kustomize may move or rename an account and leave the
+policy as it is. So the RBAC rule that grants the writes also grants the made-up
+verb numafit-confined. An administrator has that verb too, but through "*".
+*/}}
+{{- define "numafit.isConfined" -}}
+authorizer.requestResource.check("numafit-confined").allowed() && !authorizer.requestResource.check("*").allowed()
 {{- end }}

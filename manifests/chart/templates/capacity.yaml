@@ -30,10 +30,10 @@ kind: Role
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, create, delete, deletecollection]
+    verbs: [get, create, delete, deletecollection, numafit-confined]
   - apiGroups: [""]
     resources: [pods/status]
-    verbs: [patch]
+    verbs: [patch, numafit-confined]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [{{ $name }}]
@@ -52,8 +52,11 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [CREATE, UPDATE, DELETE]}
   matchConditions:
+    # The first test spares other writers of pods the questions to the authorizer.
     - name: is-controller
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ include "numafit.component.name" $c }}"
+      expression: >-
+        request.userInfo.username.startsWith("system:serviceaccount:" + request.namespace + ":") &&
+        {{ include "numafit.isConfined" . }}
   validations:
     - expression: >-
         request.operation == "CREATE"
@@ -68,7 +71,4 @@ kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: {{ $role }}
   validationActions: [Deny]
-  matchResources:
-    namespaceSelector:
-      matchLabels: {kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}}
 {{- end }}

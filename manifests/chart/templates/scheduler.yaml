@@ -55,15 +55,20 @@ spec:
           command: [scheduler]
           args:
             - --config=/etc/numafit/{{ $c.file }}
+            # The lease follows the pod, since a tool such as kustomize does not change the namespace in the config.
+            - --leader-elect-resource-namespace=$(KUBERNETES_NAMESPACE)
             {{- if .Values.scheduler.gangs }}
             - --feature-gates=GenericWorkload=true
             {{- end }}
             {{- range .Values.scheduler.extraArgs }}
             - {{ toJson . }}
             {{- end }}
-          {{- with .Values.scheduler.extraEnv }}
-          env: {{ toJson . }}
-          {{- end }}
+          env:
+            - name: KUBERNETES_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            {{- range .Values.scheduler.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
           volumeMounts:
             - {name: config, mountPath: /etc/numafit, readOnly: true}
             {{- range .Values.scheduler.extraVolumeMounts }}
@@ -94,6 +99,12 @@ rules:
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]
     verbs: [get, list, watch]
+  # To authenticate those who read /metrics. The ConfigMap is in kube-system, but
+  # kustomize would move a RoleBinding out of there.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [extension-apiserver-authentication]
+    verbs: [get, list, watch]
 ---
 {{ include "numafit.binding" (merge (dict "kind" "ClusterRole") $c) }}
 ---
@@ -112,7 +123,4 @@ rules:
 {{ include "numafit.binding" (merge (dict "kind" "ClusterRole" "role" "system:kube-scheduler" "suffix" "-core") $c) }}
 ---
 {{ include "numafit.binding" (merge (dict "kind" "ClusterRole" "role" "system:volume-scheduler" "suffix" "-volumes") $c) }}
----
-# To authenticate those who read /metrics.
-{{ include "numafit.binding" (merge (dict "kind" "Role" "role" "extension-apiserver-authentication-reader" "suffix" "-auth" "namespace" "kube-system") $c) }}
 {{- end }}

@@ -19,8 +19,9 @@ spec:
         resources: [nodefeatures]
         operations: [CREATE, UPDATE, DELETE]
   matchConditions:
+    # The updater's roles have this verb, which grants nothing and marks whom the policy is for.
     - name: is-updater
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"
+      expression: {{ include "numafit.isConfined" . }}
   variables:
     - name: node
       expression: request.userInfo.?extra["authentication.kubernetes.io/node-name"][0].orValue("")

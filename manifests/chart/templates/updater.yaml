@@ -1,14 +1,83 @@
+{{- /* Both containers get the same flags, so that they agree on where the kubelet's files are. */}}
+{{- define "numafit.updaterArgsAndEnv" -}}
+{{- with .root.Values.updater -}}
+args:
+  - -config=/etc/numafit/{{ $.file }}
+  - -port={{ .port }}
+  - -sysfs=/host-sys
+  - -kubelet-state-dir={{ $.kubelet }}
+  - -podresources-socket={{ $.kubelet }}/pod-resources/kubelet.sock
+  - -kubelet-files-socket=/run/numafit/files.sock
+  {{- if $.impersonateNode }}
+  - -impersonate-node
+  {{- end }}
+  {{- if .kubeletCAConfigMap }}
+  - -kubelet-ca-file=/etc/kubelet-ca/ca.crt
+  {{- end }}
+  {{- if .kubeletInsecureTLS }}
+  - -kubelet-insecure-tls
+  {{- end }}
+  {{- if $.configFile }}
+  - -kubelet-config-fallback=/host-kubelet-config/file
+  {{- end }}
+  {{- if $.configDir }}
+  - -kubelet-config-dir=/host-kubelet-config/drop-ins
+  {{- end }}
+  {{- /* scheduler-plugins retries a waiting pod only when an object changes. */}}
+  {{- with .heartbeat | default (ternary "10s" "" (not $.root.Values.scheduler.enabled)) }}
+  - -heartbeat={{ . }}
+  {{- end }}
+  {{- if .publishFeatures }}
+  - -publish-features
+  {{- end }}
+  {{- range .extraArgs }}
+  - {{ toJson . }}
+  {{- end }}
+env:
+  - name: NODE_NAME
+    valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+  - name: NODE_ADDRESS
+    valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+  - name: KUBERNETES_NAMESPACE
+    valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+  {{- range .extraEnv }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
 {{- with .Values.updater }}
 {{- if .enabled }}
 {{- $config := dict "excludeList" (.excludeList | default dict) | toYaml }}
-{{- /* Whatever its root folder, the kubelet keeps the device checkpoint under the default one. */}}
+{{- /* Whatever its root folder, the kubelet keeps the device checkpoint and its certificate under the default one. */}}
 {{- $moved := ne (clean .kubeletDir) "/var/lib/kubelet" }}
 {{- $kubelet := ternary "/host-kubelet" "/host-var/lib/kubelet" $moved }}
+{{- /* pki holds the certificate by which the updater knows the kubelet. */}}
+{{- $hidden := without (.hiddenDirs | default list) "pki" }}
 {{- /* Every kubelet makes these two folders. Any other hidden one may be missing. */}}
 {{- $certain := list "pods" "plugins" }}
+{{- $configFile := .kubeletConfigFile }}
+{{- $configDir := .kubeletConfigDir }}
+{{- /* OpenShift's kubelets have a CA of their own, so by default the updater reads their config file. */}}
+{{- if and (include "numafit.openShift" $) (not $configFile) }}
+{{- $configFile = "/etc/kubernetes/kubelet.conf" }}
+{{- $configDir = $configDir | default "/etc/openshift/kubelet.conf.d" }}
+{{- end }}
+{{- $impersonateNode := .impersonateNode }}
+{{- if not (kindIs "bool" $impersonateNode) }}
+{{- /*
+A server that emulates an older release reports its own version, so a kind that came with 1.36 has to
+confirm it. With no cluster, as in "helm template", Helm knows no kinds at all.
+*/}}
+{{- $served := $.Capabilities.APIVersions }}
+{{- $confirmed := or ($served.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy") (not ($served.Has "v1/Pod")) }}
+{{- $impersonateNode = and $confirmed (semverCompare ">=1.36.0-0" $.Capabilities.KubeVersion.Version) }}
+{{- end }}
+{{- $confined := ternary "" ", numafit-confined" (not .admissionPolicy) }}
 {{- $annotations := dict "checksum/config" (sha256sum $config) }}
 {{- /* Root, with no capabilities: the podresources socket and the checkpoints are for root only. */}}
 {{- $c := dict "root" $ "name" "updater" "scheme" "http" "port" .port "asRoot" true "file" "updater.yaml" "podAnnotations" $annotations }}
+{{- $argsAndEnv := include "numafit.updaterArgsAndEnv" (merge (dict "kubelet" $kubelet "configFile" $configFile "configDir" $configDir "impersonateNode" $impersonateNode) $c) }}
 {{- $name := include "numafit.component.name" $c -}}
 {{ include "numafit.accountAndService" $c }}
 ---
@@ -28,62 +97,50 @@ spec:
     {{- .updateStrategy | default (dict "rollingUpdate" (dict "maxUnavailable" "10%")) | toYaml | nindent 4 }}
   {{- include "numafit.pod" $c | nindent 2 }}
           command: [nrt-updater]
-          args:
-            - -config=/etc/numafit/{{ $c.file }}
-            - -port={{ .port }}
-            - -sysfs=/host-sys
-            - -kubelet-state-dir={{ $kubelet }}
-            - -podresources-socket={{ $kubelet }}/pod-resources/kubelet.sock
-            {{- if .kubeletCAConfigMap }}
-            - -kubelet-ca-file=/etc/kubelet-ca/ca.crt
-            {{- end }}
-            {{- if .kubeletConfigFile }}
-            - -kubelet-config-fallback=/host-kubelet-config/file
-            {{- end }}
-            {{- if .kubeletConfigDir }}
-            - -kubelet-config-dir=/host-kubelet-config/drop-ins
-            {{- end }}
-            {{- /* scheduler-plugins retries a waiting pod only when an object changes. */}}
-            {{- with .heartbeat | default (ternary "10s" "" (not $.Values.scheduler.enabled)) }}
-            - -heartbeat={{ . }}
-            {{- end }}
-            {{- if .publishFeatures }}
-            - -publish-features
-            {{- end }}
-            {{- range .extraArgs }}
-            - {{ toJson . }}
-            {{- end }}
-          env:
-            - name: NODE_NAME
-              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            - name: NODE_ADDRESS
-              valueFrom: {fieldRef: {fieldPath: status.hostIP}}
-            - name: KUBERNETES_NAMESPACE
-              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-            {{- range .extraEnv }}
-            - {{ toJson . }}
-            {{- end }}
+          {{- $argsAndEnv | nindent 10 }}
+          # This container has a token and a port, so it gets no folder of the node's that could hold a credential.
           volumeMounts:
             - {name: config, mountPath: /etc/numafit, readOnly: true}
-            - {name: sys, mountPath: /host-sys, readOnly: true}
-            # The whole folder, because the kubelet replaces its checkpoints and its socket.
+            - {name: updater-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+            # Not all of /sys: readOnly does not reach the file systems that are mounted below it, such as the cgroups.
+            - {name: sys, mountPath: /host-sys/devices/system, readOnly: true}
+            - {name: pod-resources, mountPath: {{ $kubelet }}/pod-resources, readOnly: true}
+            - {name: files-socket, mountPath: /run/numafit, readOnly: true}
+            {{- if .kubeletCAConfigMap }}
+            - {name: kubelet-ca, mountPath: /etc/kubelet-ca, readOnly: true}
+            {{- end }}
+            {{- range .extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+      automountServiceAccountToken: false
+      initContainers:
+        # This sidecar has no token and no port. It hands the updater the kubelet's checkpoints,
+        # settings and public certificate, which lie beside the node's credentials.
+        - name: kubelet-files
+          restartPolicy: Always
+          {{- include "numafit.container" $c | nindent 10 }}
+          resources:
+            {{- .kubeletFilesResources | default (fromYaml "{requests: {cpu: 5m, memory: 16Mi}, limits: {memory: 256Mi}}") | toYaml | nindent 12 }}
+          command: [nrt-updater, -serve-kubelet-files]
+          {{- $argsAndEnv | nindent 10 }}
+          volumeMounts:
+            - {name: files-socket, mountPath: /run/numafit}
+            # The whole folder, because the kubelet replaces its checkpoints.
             # Without propagation this container would keep other pods' volumes mounted.
             - {name: kubelet, mountPath: {{ $kubelet }}, readOnly: true, mountPropagation: HostToContainer}
-            {{- range $i, $dir := .hiddenDirs }}
+            {{- range $i, $dir := $hidden }}
             - {name: {{ ternary "empty" (printf "empty-%d" $i) (has $dir $certain) }}, mountPath: {{ $kubelet }}/{{ $dir }}, readOnly: true}
             {{- end }}
             {{- if $moved }}
             - {name: device-plugins, mountPath: /host-var/lib/kubelet/device-plugins, readOnly: true}
+            - {name: kubelet-pki, mountPath: /host-var/lib/kubelet/pki, readOnly: true}
             {{- end }}
-            {{- if .kubeletConfigFile }}
+            {{- if $configFile }}
             # The file alone, since its folder may hold keys.
             - {name: kubelet-config, mountPath: /host-kubelet-config/file, readOnly: true}
             {{- end }}
-            {{- if .kubeletConfigDir }}
+            {{- if $configDir }}
             - {name: kubelet-drop-ins, mountPath: /host-kubelet-config/drop-ins, readOnly: true}
-            {{- end }}
-            {{- if .kubeletCAConfigMap }}
-            - {name: kubelet-ca, mountPath: /etc/kubelet-ca, readOnly: true}
             {{- end }}
             {{- range .extraVolumeMounts }}
             - {{ toJson . }}
@@ -92,12 +149,21 @@ spec:
         - name: config
           configMap: {name: {{ $name }}}
         - name: sys
-          hostPath: {path: /sys, type: Directory}
+          hostPath: {path: /sys/devices/system, type: Directory}
         - name: kubelet
           hostPath: {path: {{ toJson .kubeletDir }}, type: Directory}
+        - name: pod-resources
+          hostPath: {path: {{ printf "%s/pod-resources" .kubeletDir | clean | toJson }}, type: Directory}
+        - name: updater-token
+          projected:
+            sources:
+              - serviceAccountToken: {path: token}
+              - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
+        - name: files-socket
+          emptyDir: {}
         - name: empty
           emptyDir: {}
-        {{- range $i, $dir := .hiddenDirs }}
+        {{- range $i, $dir := $hidden }}
         {{- if not (has $dir $certain) }}
         # The runtime cannot make a missing mount point in a read-only mount. By making
         # this empty folder inside the one to hide, the kubelet makes both.
@@ -108,14 +174,17 @@ spec:
         {{- if $moved }}
         - name: device-plugins
           hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}
+        - name: kubelet-pki
+          hostPath: {path: /var/lib/kubelet/pki, type: DirectoryOrCreate}
         {{- end }}
-        {{- with .kubeletConfigFile }}
+        {{- with $configFile }}
         - name: kubelet-config
           hostPath: {path: {{ toJson . }}, type: File}
         {{- end }}
-        {{- with .kubeletConfigDir }}
+        {{- if $configDir }}
+        {{- /* Not every release of OpenShift has its folder. */}}
         - name: kubelet-drop-ins
-          hostPath: {path: {{ toJson . }}, type: Directory}
+          hostPath: {path: {{ toJson $configDir }}, type: {{ ternary "DirectoryOrCreate" "Directory" (not .kubeletConfigDir) }}}
         {{- end }}
         {{- with .kubeletCAConfigMap }}
         - name: kubelet-ca
@@ -133,13 +202,23 @@ rules:
   # OpenShift, changing the owner of another updater's object takes that right.
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]
-    verbs: [list, watch, create, patch, delete]
+    verbs: [list, watch, create, patch, delete{{ $confined }}]
+  {{- if $impersonateNode }}
+  # It reads as the node that its pod runs on, and a node may read only itself and its own pods.
+  - apiGroups: [authentication.k8s.io]
+    resources: [nodes]
+    verbs: ["impersonate:associated-node"]
+  {{- end }}
+  {{- $as := ternary "impersonate-on:associated-node:" "" $impersonateNode }}
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch]
+    verbs: ["{{ $as }}list", "{{ $as }}watch"]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: ["{{ $as }}get"]
   # Never nodes/proxy, which would also let it run commands in any pod.
   - apiGroups: [""]
-    resources: [nodes, nodes/configz]
+    resources: [nodes/configz]
     verbs: [get]
   {{- if include "numafit.openShift" $ }}
   - apiGroups: [security.openshift.io]
@@ -169,7 +248,7 @@ kind: Role
 rules:
   - apiGroups: [nfd.k8s-sigs.io]
     resources: [nodefeatures]
-    verbs: [get, list, watch, create, update, delete]
+    verbs: [get, list, watch, create, update, delete{{ $confined }}]
 ---
 {{ include "numafit.binding" (merge (dict "kind" "Role") $c) }}
 {{- end }}

@@ -50,14 +50,9 @@ func TestPlaceholdersAndTheRightToThemExistOnlyWhileCapacityIsOn(t *testing.T) {
 
 	account, err := h.ServiceAccount(t.Context(), namespace, "numafit-controller", "")
 	h.Must(err)
-	asController := account.Client.CoreV1().Pods(namespace)
-	h.Eventually(func() error {
-		ordinary := pods.Pinned("ordinary", 1)
-		ordinary.Namespace = namespace
-		_, err := asController.Create(t.Context(), ordinary, metav1.CreateOptions{DryRun: dryRun})
-		return denied(err, "only placeholders")
-	})
-	h.Must(denied(asController.Delete(t.Context(), programs[0].Pod.Name, metav1.DeleteOptions{DryRun: dryRun}), "only placeholders"))
+	waitOnlyPlaceholders(h, account, namespace)
+	err = account.Client.CoreV1().Pods(namespace).Delete(t.Context(), programs[0].Pod.Name, metav1.DeleteOptions{DryRun: dryRun})
+	h.Must(denied(err, "only placeholders"))
 
 	t.Log("the controller stops")
 	stopWithoutDenials(h, controller)
@@ -75,5 +70,16 @@ func TestPlaceholdersAndTheRightToThemExistOnlyWhileCapacityIsOn(t *testing.T) {
 			return errors.Join(errors.New("the controller may still create pods"), err)
 		}
 		return nil
+	})
+}
+
+// waitOnlyPlaceholders waits until the admission policy refuses an ordinary pod of the controller's.
+func waitOnlyPlaceholders(h *harness.Harness, controller *sandbox.Identity, in string) {
+	h.T.Helper()
+	h.Eventually(func() error {
+		ordinary := pods.Pinned("ordinary", 1)
+		ordinary.Namespace = in
+		_, err := controller.Client.CoreV1().Pods(in).Create(h.T.Context(), ordinary, metav1.CreateOptions{DryRun: dryRun})
+		return denied(err, "only placeholders")
 	})
 }

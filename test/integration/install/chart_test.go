@@ -97,29 +97,6 @@ updater:
 	})
 }
 
-func TestAMovedKubeletFolderLeavesTheDeviceCheckpointBehind(t *testing.T) {
-	t.Parallel()
-	updater := podTemplates(t, render(t, "updater: {kubeletDir: /data/kubelet, hiddenDirs: [pods]}"))["updater"].Spec
-	mounts := map[string]string{}
-	for _, mount := range updater.Containers[0].VolumeMounts {
-		volume := updater.Volumes[slices.IndexFunc(updater.Volumes, func(v v1.Volume) bool { return v.Name == mount.Name })]
-		mounts[mount.MountPath] = volume.Name
-		if volume.HostPath != nil {
-			mounts[mount.MountPath] = volume.HostPath.Path
-		}
-	}
-	wantEqual(t, mounts, map[string]string{
-		"/etc/numafit":                         "config",
-		"/host-sys":                            "/sys",
-		"/host-kubelet":                        "/data/kubelet",
-		"/host-kubelet/pods":                   "empty",
-		"/host-var/lib/kubelet/device-plugins": "/var/lib/kubelet/device-plugins",
-	})
-	if args := updater.Containers[0].Args; !slices.Contains(args, "-kubelet-state-dir=/host-kubelet") {
-		t.Errorf("args = %q, want the moved folder", args)
-	}
-}
-
 func TestEachProgramCanBeLeftOut(t *testing.T) {
 	t.Parallel()
 	full := render(t, withMonitoring)
@@ -137,6 +114,7 @@ func TestWrongValuesAreRefusedByName(t *testing.T) {
 		"scheduler: {config: {leaderElection: {leaderElect: false}}}":                           "leaderElect",
 		"controller: {controllers: [labels]}":                                                   "features",
 		"updater: {hiddenDirs: [../etc]}":                                                       "hiddenDirs",
+		"updater: {impersonateNode: sometimes}":                                                 "impersonateNode",
 		"image: {repository: 'example.com/numafit:v1'}":                                         "repository",
 		"global: {imageRegistry: 'https://example.com'}":                                        "imageRegistry",
 		"monitoring: {interval: 30}":                                                            "interval",

@@ -110,8 +110,12 @@ func render(t testing.TB, values string) objects {
 
 func renderChart(t testing.TB, chart, values string) objects {
 	t.Helper()
-	text := mustRun(t, helmBinary(), offline(t, chart, values)...)
-	list, err := sandbox.ReadObjects(writeTemp(t, text))
+	return readObjects(t, writeTemp(t, mustRun(t, helmBinary(), offline(t, chart, values)...)))
+}
+
+func readObjects(t testing.TB, path string) objects {
+	t.Helper()
+	list, err := sandbox.ReadObjects(path)
 	must(t, err)
 	all := objects{}
 	for _, object := range list {

@@ -96,6 +96,11 @@ spec:
 	}
 	updater := updaterTemplate(h).Spec
 	wantEqual(t, updater.Containers[0].SecurityContext.SELinuxOptions, &v1.SELinuxOptions{Type: "spc_t"})
+	wantEqual(t, updater.InitContainers[0].SecurityContext.SELinuxOptions, &v1.SELinuxOptions{Type: "spc_t"})
+	// Its kubelets cannot be verified without a value, so their config file has to be at hand.
+	mounts := mountsOf(updater, updater.InitContainers[0])
+	wantEqual(t, mounts["/host-kubelet-config/file"], "/etc/kubernetes/kubelet.conf")
+	wantEqual(t, mounts["/host-kubelet-config/drop-ins"], "/etc/openshift/kubelet.conf.d")
 	_, err := h.Dynamic.Resource(constraints).Get(ctx, "numafit-updater", metav1.GetOptions{})
 	h.Must(err)
 	h.Eventually(func() error {
@@ -127,9 +132,9 @@ func TestWhereAKubeletRefusesConfigzTheUpdaterReadsItsFile(t *testing.T) {
 	install(h, "updater: {kubeletConfigFile: /etc/kubernetes/kubelet.conf}")
 	for subresource, source := range map[string]string{"configz": "configz", "proxy": "file"} {
 		node := h.AddNode(harness.Zones(4, 4))
-		updater := startUpdaterWith(h, node, serveConfigz(h, node, subresource))
-		if want := "-kubelet-config-fallback=" + node.Kubelet.ConfigPath(); !slices.Contains(updater.Args, want) {
-			t.Errorf("args = %q, want %s", updater.Args, want)
+		updater := runUpdater(h, updaterTemplate(h), node, serveConfigz(h, node, subresource))
+		if want := "-kubelet-config-fallback=" + node.Kubelet.ConfigPath(); !slices.Contains(updater.sidecar.Args, want) {
+			t.Errorf("args = %q, want %s", updater.sidecar.Args, want)
 		}
 		topology, err := h.Topology(t.Context(), node.Name)
 		h.Must(err)

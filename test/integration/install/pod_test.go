@@ -1,14 +1,18 @@
 package install
 
 import (
+	"cmp"
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -37,30 +41,27 @@ type pod struct {
 	h                 *harness.Harness
 	node              *sandbox.Node
 	token, kubeconfig string
-	// mounts maps paths in the container to paths here.
-	mounts map[string]string
+	// volumes maps the volumes' names to paths here.
+	volumes map[string]string
+	// sidecar is the updater's.
+	sidecar *sandbox.Process
 }
 
 func newPod(h *harness.Harness, template v1.PodTemplateSpec, node *sandbox.Node) *pod {
 	h.T.Helper()
 	object := &v1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
 	object.GenerateName, object.Spec.NodeName = template.Spec.ServiceAccountName+"-", node.Name
-	object, err := h.Client.CoreV1().Pods(namespace).Create(h.T.Context(), object, metav1.CreateOptions{})
+	object, err := h.Client.CoreV1().Pods(cmp.Or(template.Namespace, namespace)).Create(h.T.Context(), object, metav1.CreateOptions{})
 	h.Must(err)
-	p := &pod{Pod: object, h: h, node: node, mounts: map[string]string{}}
+	p := &pod{Pod: object, h: h, node: node, volumes: map[string]string{}}
 	p.issueToken()
 	// Every kubelet makes these. As on k3s, there is no pki.
 	for _, dir := range []string{"pods", "plugins"} {
 		h.Must(os.MkdirAll(filepath.Join(node.Kubelet.StateDir(), dir), 0o750))
 	}
 	for _, volume := range p.Spec.Volumes {
-		for _, mount := range p.container().VolumeMounts {
-			if mount.Name == volume.Name {
-				p.mounts[mount.MountPath] = p.folderOf(volume)
-			}
-		}
+		p.volumes[volume.Name] = p.folderOf(volume)
 	}
-	p.checkMountPoints()
 	return p
 }
 
@@ -68,7 +69,7 @@ func (p *pod) container() *v1.Container { return &p.Spec.Containers[0] }
 
 func (p *pod) issueToken() {
 	h := p.h
-	request, err := h.Client.CoreV1().ServiceAccounts(namespace).CreateToken(h.T.Context(), p.Spec.ServiceAccountName,
+	request, err := h.Client.CoreV1().ServiceAccounts(p.Namespace).CreateToken(h.T.Context(), p.Spec.ServiceAccountName,
 		&authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
 			BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: p.Pod.Name},
 		}}, metav1.CreateOptions{})
@@ -95,7 +96,9 @@ func (p *pod) folderOf(volume v1.Volume) string {
 		h.Must(err)
 		return path
 	}
-	dir := h.T.TempDir()
+	// A test's own temporary folder has too long a path for a socket.
+	dir, err := os.MkdirTemp(h.Dir, "volume")
+	h.Must(err)
 	if volume.DownwardAPI != nil {
 		for _, item := range volume.DownwardAPI.Items {
 			content, err := fieldpath.ExtractFieldPathAsString(p.Pod, item.FieldRef.FieldPath)
@@ -104,7 +107,7 @@ func (p *pod) folderOf(volume v1.Volume) string {
 		}
 	}
 	if volume.ConfigMap != nil {
-		configMap, err := h.Client.CoreV1().ConfigMaps(namespace).Get(h.T.Context(), volume.ConfigMap.Name, metav1.GetOptions{})
+		configMap, err := h.Client.CoreV1().ConfigMaps(p.Namespace).Get(h.T.Context(), volume.ConfigMap.Name, metav1.GetOptions{})
 		h.Must(err)
 		for name, content := range configMap.Data {
 			h.Must(os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
@@ -116,7 +119,10 @@ func (p *pod) folderOf(volume v1.Volume) string {
 // onNode returns the path here of a path on the pod's node.
 func (p *pod) onNode(path string) string {
 	k := p.node.Kubelet
-	for host, local := range map[string]string{"/sys": k.SysfsDir(), "/var/lib/kubelet": k.StateDir(), "/etc/kubernetes/kubelet.conf": k.ConfigPath()} {
+	for host, local := range map[string]string{
+		"/sys": k.SysfsDir(), "/var/lib/kubelet": k.StateDir(),
+		"/etc/kubernetes/kubelet.conf": k.ConfigPath(), "/etc/openshift": filepath.Join(k.StateDir(), "..", "openshift"),
+	} {
 		if rest, ok := strings.CutPrefix(path, host); ok {
 			return local + rest
 		}
@@ -126,26 +132,57 @@ func (p *pod) onNode(path string) string {
 }
 
 // checkMountPoints fails as the runtime does, which cannot make a mount point inside a read-only mount.
-func (p *pod) checkMountPoints() {
-	for inner := range p.mounts {
-		for outer, local := range p.mounts {
-			if rest, nested := strings.CutPrefix(inner, outer+"/"); nested {
-				_, err := os.Stat(filepath.Join(local, rest))
+func (p *pod) checkMountPoints(c *v1.Container) {
+	for _, inner := range c.VolumeMounts {
+		for _, outer := range c.VolumeMounts {
+			if rest, nested := strings.CutPrefix(inner.MountPath, outer.MountPath+"/"); nested {
+				_, err := os.Stat(filepath.Join(p.volumes[outer.Name], rest))
 				p.h.Must(err)
 			}
 		}
 	}
 }
 
-// localPath fails the test if a path lies in no mount, since the image has nothing there.
-func (p *pod) localPath(path string) string {
+// localPath returns the path here of a path in a container. One that lies in no mount is in a new folder,
+// which has only the mounts that are below it, since the image has nothing there.
+func (p *pod) localPath(c *v1.Container, path string) string {
 	for dir := path; dir != "/"; dir = filepath.Dir(dir) {
-		if local, ok := p.mounts[dir]; ok {
-			return local + strings.TrimPrefix(path, dir)
+		if i := slices.IndexFunc(c.VolumeMounts, func(m v1.VolumeMount) bool { return m.MountPath == dir }); i >= 0 {
+			return p.volumes[c.VolumeMounts[i].Name] + strings.TrimPrefix(path, dir)
 		}
 	}
-	p.h.T.Fatalf("%s mounts nothing at %s", p.container().Name, path)
-	return ""
+	local := filepath.Join(p.h.T.TempDir(), "unmounted")
+	for _, mount := range c.VolumeMounts {
+		if rest, below := strings.CutPrefix(mount.MountPath, path+"/"); below {
+			link := filepath.Join(local, rest)
+			p.h.Must(os.MkdirAll(filepath.Dir(link), 0o700))
+			// A mount point inside another mount is there already.
+			if err := os.Symlink(p.volumes[mount.Name], link); !errors.Is(err, fs.ErrExist) {
+				p.h.Must(err)
+			}
+		}
+	}
+	return local
+}
+
+// command returns what a container runs.
+func (p *pod) command(c *v1.Container, extraArgs ...string) sandbox.Command {
+	p.checkMountPoints(c)
+	command := sandbox.Command{Name: c.Command[0]}
+	fields := map[string]string{"spec.nodeName": p.node.Name, "metadata.namespace": p.Namespace, "status.hostIP": "127.0.0.1"}
+	var references []string
+	for _, env := range c.Env {
+		value := fields[env.ValueFrom.FieldRef.FieldPath]
+		command.Env, references = append(command.Env, env.Name+"="+value), append(references, "$("+env.Name+")", value)
+	}
+	for _, arg := range slices.Concat(c.Command[1:], c.Args) {
+		if flag, path, _ := strings.Cut(arg, "="); filepath.IsAbs(path) {
+			arg = flag + "=" + p.localPath(c, path)
+		}
+		command.Args = append(command.Args, strings.NewReplacer(references...).Replace(arg))
+	}
+	command.Args = append(command.Args, extraArgs...)
+	return command
 }
 
 // run starts the program.
@@ -154,22 +191,8 @@ func (p *pod) run(portFlag string, extraArgs ...string) *pod {
 	h.T.Helper()
 	port, err := sandbox.FreePort()
 	h.Must(err)
-	command := sandbox.Command{
-		Name: c.Command[0],
-		URL:  fmt.Sprintf("%s://127.0.0.1:%d", strings.ToLower(string(c.ReadinessProbe.HTTPGet.Scheme)), port),
-	}
-	for _, arg := range c.Args {
-		if flag, path, _ := strings.Cut(arg, "="); filepath.IsAbs(path) {
-			arg = flag + "=" + p.localPath(path)
-		}
-		command.Args = append(command.Args, arg)
-	}
-	command.Args = append(append(command.Args, portFlag+"="+strconv.Itoa(port)), extraArgs...)
-	fields := map[string]string{"spec.nodeName": p.node.Name, "metadata.namespace": namespace, "status.hostIP": "127.0.0.1"}
-	for _, env := range c.Env {
-		command.Env = append(command.Env, env.Name+"="+fields[env.ValueFrom.FieldRef.FieldPath])
-	}
-
+	command := p.command(c, append(extraArgs, portFlag+"="+strconv.Itoa(port))...)
+	command.URL = fmt.Sprintf("%s://127.0.0.1:%d", strings.ToLower(string(c.ReadinessProbe.HTTPGet.Scheme)), port)
 	p.Process = h.Run(command)
 	return p
 }
@@ -197,7 +220,7 @@ func runScheduler(h *harness.Harness, template v1.PodTemplateSpec, node *sandbox
 	h.T.Helper()
 	p := newPod(h, template, node)
 	// With --config, the scheduler takes its kubeconfig from that file alone.
-	path, config := p.localPath("/etc/numafit/config.yaml"), map[string]any{}
+	path, config := p.localPath(p.container(), "/etc/numafit/config.yaml"), map[string]any{}
 	readYAML(h.T, path, &config)
 	h.Must(unstructured.SetNestedField(config, p.kubeconfig, "clientConnection", "kubeconfig"))
 	data, err := yaml.Marshal(config)
@@ -217,12 +240,13 @@ func startController(h *harness.Harness, node *sandbox.Node) *pod {
 
 func startUpdater(h *harness.Harness, node *sandbox.Node) *pod {
 	h.T.Helper()
-	return startUpdaterWith(h, node, serveConfigz(h, node, "configz"))
+	return runUpdater(h, updaterTemplate(h), node, serveConfigz(h, node, "configz"))
 }
 
-func startUpdaterWith(h *harness.Harness, node *sandbox.Node, configz string) *pod {
+func runUpdater(h *harness.Harness, template v1.PodTemplateSpec, node *sandbox.Node, configz string) *pod {
 	h.T.Helper()
-	p := newPod(h, updaterTemplate(h), node)
+	p := newPod(h, template, node)
+	p.sidecar = h.Run(p.command(&p.Spec.InitContainers[0]))
 	return p.run("-port", "-kubeconfig="+p.kubeconfig,
 		"-api-auth-token-file="+writeTemp(h.T, p.token), "-kubelet-config-uri="+configz).ready()
 }
