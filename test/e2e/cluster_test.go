@@ -45,7 +45,7 @@ type cluster struct {
 }
 
 func startCluster(t *testing.T) *cluster {
-	c := &cluster{Harness: harness.Own(t, sandbox.Options{ControllerManager: true, ExtraIPs: []net.IP{guest.ServiceIP}})}
+	c := &cluster{Harness: harness.Own(t, sandbox.Options{ControllerManager: true, ExtraIPs: []net.IP{guest.ServiceIP, net.ParseIP(guest.NodeIP)}})}
 	c.Timeout = timeout
 	began := time.Now()
 	var err error
@@ -63,7 +63,7 @@ func startCluster(t *testing.T) *cluster {
 	c.Must(err)
 	c.scheduler, err = c.Cluster.StartScheduler(t.Context(), sandbox.SchedulerOptions{StockProfile: true})
 	c.Must(err)
-	// The other two programs join for the last scenario only, to spare the emulated CPUs.
+	// The other two programs join for one scenario only, to spare the emulated CPUs.
 	c.installChart("--set=scheduler.enabled=false", "--set=controller.enabled=false")
 
 	c.waitForNode()
@@ -78,8 +78,8 @@ func (c *cluster) installChart(flags ...string) {
 	c.T.Helper()
 	c.output("tools/helm", append([]string{"upgrade", "--install", release, c.Manifest("chart"),
 		"--namespace=" + release, "--create-namespace", "--set=updater.heartbeat=0s",
-		// Only a 1.32 kubelet makes the updater read these.
-		"--set=updater.kubeletConfigFile=/etc/kubernetes/kubelet.yaml", "--set=updater.kubeletConfigDir=/etc/kubernetes/kubelet.conf.d",
+		// The updater reads these only when it cannot use /configz.
+		"--set=updater.kubeletConfigDir=/etc/kubernetes/kubelet.conf.d",
 	}, flags...)...)
 }
 
@@ -145,7 +145,7 @@ func (c *cluster) waitForComponent(name string) {
 
 func restarts(list []v1.Pod) (n int32) {
 	for _, pod := range list {
-		for _, status := range pod.Status.ContainerStatuses {
+		for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 			n += status.RestartCount
 		}
 	}

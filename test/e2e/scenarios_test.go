@@ -35,8 +35,12 @@ func TestRealKubelet(t *testing.T) {
 		{"CPUs that an init container keeps", cpusThatAnInitContainerKeeps},
 		{"a deletion lets a waiting pod in", deletionLetsAWaitingPodIn},
 		{"an urgent pod preempts", urgentPodPreempts},
+		{"the token goes only to a verified kubelet", tokenGoesOnlyToAVerifiedKubelet},
+		{"the updater reaches no credential of the node", updaterReachesNoCredential},
+		{"the token reads only its own node's pods", tokenReadsOnlyItsOwnNodesPods},
 		{"the kubelet restarts", kubeletRestarts},
 		{"the whole chart", wholeChart},
+		{"the image under NFD's chart", imageUnderNFDsChart},
 	} {
 		passed := t.Run(scenario.name, func(t *testing.T) {
 			c := *shared
@@ -44,6 +48,9 @@ func TestRealKubelet(t *testing.T) {
 			c.Timeout = timeout
 			scenario.run(&c)
 			c.deletePods()
+			if n := restarts(c.list(release, "")); n > 0 {
+				t.Errorf("the chart's pods were restarted %d times", n)
+			}
 		})
 		if !passed {
 			// The node is in no state for another scenario.
@@ -51,8 +58,8 @@ func TestRealKubelet(t *testing.T) {
 		}
 	}
 
-	if n := restarts(shared.list(release, "")); n > 0 || !shared.scheduler.Running() {
-		t.Errorf("the chart's pods were restarted %d times, and the scheduler is running: %v", n, shared.scheduler.Running())
+	if !shared.scheduler.Running() {
+		t.Error("the scheduler has stopped")
 	}
 	const predictions = "numafit_predictions_total"
 	right, wrong := shared.Metric(shared.scheduler, predictions, `result="match"`), shared.Metric(shared.scheduler, predictions, `result="mismatch"`)

@@ -13,12 +13,15 @@ import (
 )
 
 func main() {
-	control := flag.String("control", "", "address on which to take commands")
-	service := flag.String("service", "", "address of the kubernetes Service")
-	apiServer := flag.String("api-server", "", "address of the API server")
+	control := flag.String("control", "", "address on which to take commands; without it the agent only forwards")
+	from := flag.String("listen", "", "address whose connections to forward")
+	to := flag.String("forward", "", "address to forward them to")
 	flag.Parse()
 
-	go func() { log.Fatal(forward(*service, *apiServer)) }()
+	if *control == "" {
+		log.Fatal(forward(*from, *to))
+	}
+	go func() { log.Fatal(forward(*from, *to)) }()
 	go func() { log.Fatal(http.ListenAndServe(*control, http.HandlerFunc(runScript))) }()
 	for {
 		// Registering fails while the kubelet is down.

@@ -26,10 +26,12 @@ const (
 	NodeName = "guest"
 	// Image is a busybox image that the guest has.
 	Image = "localhost/busybox:e2e"
+	// NodeIP is the guest's address.
+	NodeIP = "10.0.2.15"
+	// HostIP is where the guest finds the host's loopback.
+	HostIP = "10.0.2.2"
 
 	qemu = "qemu-system-x86_64"
-	// hostIP is where the guest finds the host's loopback.
-	hostIP = "10.0.2.2"
 )
 
 // ServiceIP is the address by which the guest and its pods reach the API server.
@@ -66,7 +68,7 @@ func Boot(ctx context.Context, c *sandbox.Cluster, parts Parts, imageArchive str
 	g := &Guest{Accelerator: accelerator(ctx), control: fmt.Sprintf("127.0.0.1:%d", port)}
 	args := append(hardware(), "-accel", g.Accelerator,
 		"-kernel", filepath.Join(dir, "vmlinuz"), "-initrd", filepath.Join(dir, "initrd.cpio"),
-		"-append", "console=ttyS0 quiet nowatchdog irqaffinity=0-1 mitigations=off panic=-1 API_SERVER="+net.JoinHostPort(hostIP, server.Port()),
+		"-append", "console=ttyS0 quiet nowatchdog irqaffinity=0-1 mitigations=off panic=-1 API_SERVER="+net.JoinHostPort(HostIP, server.Port()),
 		"-drive", "if=virtio,format=raw,cache=unsafe,file="+strings.ReplaceAll(filepath.Join(dir, "disk.img"), ",", ",,"),
 		"-netdev", "user,id=net,ipv6=off,hostfwd=tcp:"+g.control+"-:7000", "-device", "virtio-net-pci,netdev=net,romfile=")
 	g.Process, err = c.Run(sandbox.Command{Name: program, Args: args})
