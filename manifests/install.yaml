@@ -693,7 +693,6 @@ spec:
           leaderElection:
             leaderElect: true
             resourceName: numafit-scheduler
-            resourceNamespace: numafit
           profiles:
           - pluginConfig:
             - args:
@@ -766,7 +765,7 @@ spec:
           command: [scheduler]
           args:
             - --config=/etc/numafit/config.yaml
-            # The lease follows the pod, since a tool such as kustomize does not change the namespace in the config.
+            # The lease follows the pod, since a tool such as kustomize would not change a namespace in the config.
             - --leader-elect-resource-namespace=$(KUBERNETES_NAMESPACE)
           env:
             - name: KUBERNETES_NAMESPACE

@@ -45,8 +45,8 @@ scheduler:
       type: LeastFragmentation
   # Give pinned pods the stock profile's default spreading too. It turns off batching.
   spreadPinnedPods: false
-  # Schedule a PodGroup's pods all or none. Needs an API server of 1.37 or later
-  # with the GenericWorkload gate and scheduling.k8s.io/v1beta1 on.
+  # Fail the install unless the API server serves PodGroups. Wherever it does,
+  # gangs are scheduled all or none, whatever this value.
   gangs: false
   # Merged over the KubeSchedulerConfiguration that the chart writes.
   # A "profiles" list here replaces the one built from name, weight and pluginArgs.

@@ -1,4 +1,4 @@
-# Four workers that start together or not at all. Needs the chart's scheduler.gangs.
+# Four workers that start together or not at all. Needs an API server that serves PodGroups.
 apiVersion: scheduling.k8s.io/v1beta1
 kind: PodGroup
 metadata:

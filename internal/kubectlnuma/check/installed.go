@@ -101,7 +101,7 @@ func FindSchedulers(ctx context.Context, c *cluster.Cluster, client *cluster.Cli
 	release := func(object *metav1.ObjectMeta, config string) *scheduler {
 		name := object.Namespace + "/" + object.Labels[instanceLabel]
 		if releases[name] == nil {
-			releases[name] = newScheduler(name, config)
+			releases[name] = newScheduler(name, object.Namespace, config)
 		}
 		return releases[name]
 	}
@@ -141,7 +141,8 @@ func FindSchedulers(ctx context.Context, c *cluster.Cluster, client *cluster.Cli
 	return all
 }
 
-func newScheduler(name, configText string) *scheduler {
+// newScheduler reads a release. The chart keeps the lease in its own namespace, unless the config names another.
+func newScheduler(name, namespace, configText string) *scheduler {
 	s, config := &scheduler{name: name}, &schedulerConfig{}
 	if configText == "" {
 		s.configErr = errors.New("it has no annotation " + configAnnotation)
@@ -153,7 +154,7 @@ func newScheduler(name, configText string) *scheduler {
 	}
 	s.config = config
 	if election := config.LeaderElection; ptr.Deref(election.LeaderElect, true) {
-		s.leaseName.Namespace, s.leaseName.Name = cmp.Or(election.ResourceNamespace, metav1.NamespaceSystem), cmp.Or(election.ResourceName, "kube-scheduler")
+		s.leaseName.Namespace, s.leaseName.Name = cmp.Or(election.ResourceNamespace, namespace), cmp.Or(election.ResourceName, "kube-scheduler")
 	}
 	return s
 }

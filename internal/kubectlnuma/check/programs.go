@@ -147,7 +147,7 @@ func (k *checker) checkUpdaters() {
 
 // whyNotReady returns what kubectl get pods would show as the pod's status.
 func whyNotReady(pod *v1.Pod) string {
-	for _, status := range pod.Status.ContainerStatuses {
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if waiting := status.State.Waiting; waiting != nil && waiting.Reason != "" {
 			return waiting.Reason
 		}

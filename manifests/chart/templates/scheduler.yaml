@@ -7,7 +7,6 @@ clientConnection:
 leaderElection:
   leaderElect: true
   resourceName: {{ include "numafit.name" . }}-scheduler
-  resourceNamespace: {{ .Release.Namespace | quote }}
 profiles:
   - schedulerName: {{ .Values.scheduler.name | quote }}
     plugins:
@@ -55,10 +54,9 @@ spec:
           command: [scheduler]
           args:
             - --config=/etc/numafit/{{ $c.file }}
-            # The lease follows the pod, since a tool such as kustomize does not change the namespace in the config.
+            {{- if not (fromYaml $config).leaderElection.resourceNamespace }}
+            # The lease follows the pod, since a tool such as kustomize would not change a namespace in the config.
             - --leader-elect-resource-namespace=$(KUBERNETES_NAMESPACE)
-            {{- if .Values.scheduler.gangs }}
-            - --feature-gates=GenericWorkload=true
             {{- end }}
             {{- range .Values.scheduler.extraArgs }}
             - {{ toJson . }}

@@ -43,7 +43,7 @@ func TestChartHasTheShippedSchedulerConfig(t *testing.T) {
 	t.Parallel()
 	var want map[string]any
 	readYAML(t, inCheckout("manifests", "scheduler-config.yaml"), &want)
-	must(t, unstructured.SetNestedField(want, namespace, "leaderElection", "resourceNamespace"))
+	unstructured.RemoveNestedField(want, "leaderElection", "resourceNamespace") // The chart gives that by a flag.
 	wantEqual(t, schedulerConfig(t, render(t, "")), want)
 }
 
@@ -93,7 +93,7 @@ updater:
 	scheduler := schedulerConfig(t, all)
 	wantEqual[any](t, scheduler["profiles"], []any{map[string]any{"schedulerName": "other"}})
 	wantEqual[any](t, scheduler["leaderElection"], map[string]any{
-		"leaderElect": true, "leaseDuration": "30s", "resourceName": "numafit-scheduler", "resourceNamespace": namespace,
+		"leaderElect": true, "leaseDuration": "30s", "resourceName": "numafit-scheduler",
 	})
 }
 

@@ -31,17 +31,17 @@ func startJob(h *harness.Harness, file string) []*v1.Pod {
 	return h.Replicas(int(*job.Spec.Parallelism), pod)
 }
 
-func TestWithGangsOnTheExampleJobStartsWholeOrNotAtAll(t *testing.T) {
+func TestWherePodGroupsAreServedTheExampleJobStartsWholeOrNotAtAll(t *testing.T) {
 	server, err := harness.Parallel(t).Client.Discovery().ServerVersion()
 	must(t, err)
 	if version.MajorMinor(1, 37).GreaterThan(version.MustParseMajorMinor(server.Major+"."+server.Minor)) || os.Getenv(sandbox.EmulatedVersionVariable) != "" {
 		t.Skip("the PodGroup API is in beta from 1.37 on")
 	}
-	// Options.FeatureGates would give the scheduler the gate too, which is the chart's job.
+	// Options.FeatureGates would give the scheduler the gate too, which it has to find out for itself.
 	h := harness.Own(t, sandbox.Options{APIServerFlags: []string{
 		"--feature-gates=GenericWorkload=true", "--runtime-config=scheduling.k8s.io/v1beta1=true",
 	}})
-	install(h, "scheduler: {gangs: true}")
+	install(h, "")
 	// The totals have room for all four workers, and the zones for three.
 	node := h.AddNode(harness.Zones(10, 7))
 	h.StartUpdater(node)
