@@ -284,10 +284,23 @@ func TestPodsTakeTurnsAtTheBound(t *testing.T) {
 	w.clock.Step(policy.Timeout)
 	w.attempt(second, "")
 	w.wantDue("third")
-	w.attempt(third, "a")
+	w.attempt(third, "b")
 	if got := w.ledger.Len(); got != 1 {
 		t.Errorf("%d of two nodes are earmarked", got)
 	}
+}
+
+func TestANodeThatDidNotDrainIsOpenForAWhile(t *testing.T) {
+	w := newWorld(t)
+	w.node("a", job(5), job(5))
+	first, second := w.overdue("first"), w.overdue("second")
+	w.attempt(first, "a")
+	w.clock.Step(policy.Timeout)
+	w.attempt(first, "")
+	w.attempt(second, "")
+	w.clock.Step(30 * time.Second)
+	w.wantDue("second")
+	w.attempt(second, "a")
 }
 
 func TestANewLeaderKeepsTheNodeAndTheDeadline(t *testing.T) {

@@ -19,6 +19,10 @@ import (
 // scheduler's queue ignores some wake-ups, and an attempt can end in an error.
 const wakeAgainAfter = 10 * time.Second
 
+// maxRest is for how long a node that did not drain in time is open to every pod, if the timeout
+// is not shorter. Without that, a line of large pods would keep it closed for good.
+const maxRest = 30 * time.Second
+
 // Policy says when and for how long nodes are earmarked.
 type Policy struct {
 	// After is how long a pod must have existed.
@@ -66,6 +70,8 @@ type Ledger struct {
 	waiters map[types.UID]*waiter
 	// nodes has the names of the earmarked nodes.
 	nodes map[string]bool
+	// expired has, by node, when its last earmark expired.
+	expired map[string]time.Time
 }
 
 // waiter is a pod that has found no node.
@@ -94,7 +100,7 @@ type waiter struct {
 
 // New returns an empty ledger.
 func New(options Options) *Ledger {
-	return &Ledger{options: options, waiters: map[types.UID]*waiter{}, nodes: map[string]bool{}}
+	return &Ledger{options: options, waiters: map[types.UID]*waiter{}, nodes: map[string]bool{}, expired: map[string]time.Time{}}
 }
 
 // Len returns the number of earmarked nodes.
@@ -148,7 +154,10 @@ func (l *Ledger) Decide(a Attempt) (Earmark, bool) {
 // begin earmarks the closest node, if there is one.
 func (l *Ledger) begin(w *waiter, a *Attempt, now time.Time) {
 	w.wakeAt = a.deadline(now)
-	node, inTheWay := a.closest(func(name string) bool { return l.nodes[name] || slices.Contains(w.tried, name) })
+	maps.DeleteFunc(l.expired, func(_ string, at time.Time) bool { return now.Sub(at) >= min(maxRest, a.Policy.Timeout) })
+	node, inTheWay := a.closest(func(name string) bool {
+		return l.nodes[name] || !l.expired[name].IsZero() || slices.Contains(w.tried, name)
+	})
 	switch {
 	case node != "":
 		w.earmark, w.shown, l.nodes[node] = Earmark{Node: node, Until: w.wakeAt}, false, true
@@ -157,13 +166,15 @@ func (l *Ledger) begin(w *waiter, a *Attempt, now time.Time) {
 		// Every node has been tried. A pause before the next round keeps the pod from
 		// closing its only node for good.
 		w.tried, w.notBefore = nil, w.wakeAt
+	case len(l.expired) > 0:
+		w.wakeAt = now.Add(min(maxRest, a.Policy.Timeout))
 	}
 }
 
 // expire ends an earmark whose deadline has passed.
 func (l *Ledger) expire(w *waiter, now time.Time) {
 	if e := w.earmark; e.Node != "" && !now.Before(e.Until) {
-		w.since, w.tried = now, append(w.tried, e.Node)
+		w.since, w.tried, l.expired[e.Node] = now, append(w.tried, e.Node), now
 		l.end(w, Expired)
 	}
 }

@@ -21,34 +21,49 @@ func between(random *rand.Rand, least, most time.Duration) time.Duration {
 	return least + time.Duration(random.Int64N(int64(most-least)))
 }
 
-func randomFault(random *rand.Rand, c *cluster) fault {
-	n, scheduler, zone := pick(random, c.nodes), pick(random, c.schedulers), random.IntN(2)
-	d := between(random, 200*time.Millisecond, 1500*time.Millisecond)
-	// A fault of the network hits both replicas, so that it surely hits the leader.
-	bothSchedulers := func(spoil func(*link, time.Duration)) func() {
-		return func() {
-			for _, s := range c.schedulers {
-				spoil(s.link, d)
-			}
-			time.Sleep(d)
+func randomDuration(random *rand.Rand) time.Duration {
+	return between(random, 200*time.Millisecond, 1500*time.Millisecond)
+}
+
+// bothSchedulers has a fault of the network hit both replicas, so that it surely hits the leader.
+func (c *cluster) bothSchedulers(spoil func(*link, time.Duration), d time.Duration) func() {
+	return func() {
+		for _, s := range c.schedulers {
+			spoil(s.link, d)
 		}
+		time.Sleep(d)
 	}
-	return pick(random, []fault{
-		{"a scheduler is killed", func() { scheduler.killFor(d) }},
-		{"a scheduler is paused", func() { scheduler.pauseFor(d) }},
-		{"the schedulers' API connections are cut", bothSchedulers((*link).cutFor)},
-		{"the schedulers' API requests are delayed", bothSchedulers((*link).delayRequestsFor)},
-		{"the schedulers' watches lag", bothSchedulers((*link).lagWatchesFor)},
-		{"a binding is stored and its reply is cut", bothSchedulers((*link).loseNextBindingsReply)},
+}
+
+// delays are the faults that only make things late.
+func delays(c *cluster, n *node, d time.Duration) []fault {
+	return []fault{
+		{"the schedulers' API requests are delayed", c.bothSchedulers((*link).delayRequestsFor, d)},
+		{"the schedulers' watches lag", c.bothSchedulers((*link).lagWatchesFor, d)},
+		{"the schedulers' claims are slow", c.bothSchedulers((*link).slowClaimsFor, 2*d)},
 		{"an updater is killed", func() { n.updater.killFor(d) }},
 		{"an updater is paused", func() { n.updater.pauseFor(2 * d) }},
 		{"an updater's API connections are cut", func() { n.updater.link.cutFor(d); time.Sleep(d) }},
 		{"an updater's API requests are delayed", func() { n.updater.link.delayRequestsFor(d); time.Sleep(d) }},
+	}
+}
+
+func randomDelay(random *rand.Rand, c *cluster) fault {
+	return pick(random, delays(c, pick(random, c.nodes), randomDuration(random)))
+}
+
+func randomFault(random *rand.Rand, c *cluster) fault {
+	n, scheduler, zone, d := pick(random, c.nodes), pick(random, c.schedulers), random.IntN(2), randomDuration(random)
+	return pick(random, append(delays(c, n, d), []fault{
+		{"a scheduler is killed", func() { scheduler.killFor(d) }},
+		{"a scheduler is paused", func() { scheduler.pauseFor(d) }},
+		{"the schedulers' API connections are cut", c.bothSchedulers((*link).cutFor, d)},
+		{"a binding is stored and its reply is cut", c.bothSchedulers((*link).loseNextBindingsReply, d)},
 		// Most outages outlast ordinaryLag, so that the scheduler has no excuse for what it binds late in one.
 		{"a kubelet restarts", func() { c.restartKubelet(n, 5*d) }},
 		{"a zone's devices fail and recover", func() { c.failDevices(n, zone, 2*d) }},
 		{"a device plugin ends and comes back", func() { c.restartPlugin(n, 2*d) }},
-	})
+	}...))
 }
 
 // killFor leaves the process dead for a while. Then its supervisor starts it again.

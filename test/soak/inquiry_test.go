@@ -12,7 +12,7 @@ import (
 	"github.com/numafit/numafit/internal/sandbox/pods"
 )
 
-// This test is quick, and runs without NUMAFIT_SOAK: the soak is worth only as much as its tracing.
+// The soak is worth only as much as its tracing.
 func TestAnInquiryExcusesOnlyWhatCausedTheRejection(t *testing.T) {
 	spec := nodeSpec(kubelet.PolicySingleNUMANode, kubelet.ScopeContainer)
 	knew := time.Now()

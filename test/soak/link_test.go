@@ -5,9 +5,11 @@ import (
 	"errors"
 	"io"
 	"maps"
+	"math/rand/v2"
 	"net/http"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,6 +30,8 @@ type link struct {
 	mu sync.Mutex
 	// Until these times requests fail, requests are held back, and watches deliver nothing.
 	downUntil, slowUntil, lagUntil time.Time
+	// Until slowClaimsUntil the watch of claims delivers nothing, and some of their writes are held back.
+	slowClaimsUntil time.Time
 	// afterLostReply, if not 0, has the next binding lose its reply, and the watches lag for so long.
 	afterLostReply time.Duration
 	watches        map[string]int
@@ -78,6 +82,8 @@ func (l *link) delayRequestsFor(d time.Duration) { l.extend(&l.slowUntil, d) }
 
 func (l *link) lagWatchesFor(d time.Duration) { l.extend(&l.lagUntil, d) }
 
+func (l *link) slowClaimsFor(d time.Duration) { l.extend(&l.slowClaimsUntil, d) }
+
 func (l *link) loseNextBindingsReply(lag time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -97,6 +103,9 @@ func (l *link) RoundTrip(request *http.Request) (*http.Response, error) {
 		lag = l.noteBinding(path.Base(path.Dir(request.URL.Path)))
 	}
 	time.Sleep(l.left(&l.slowUntil))
+	if request.Method == http.MethodPut && strings.Contains(request.URL.Path, "/resourceclaims/") && rand.IntN(3) == 0 {
+		time.Sleep(l.left(&l.slowClaimsUntil))
+	}
 
 	if lag > 0 {
 		// The binding is stored, and neither its reply nor the pod watch tells the scheduler so.
@@ -145,6 +154,9 @@ type watchBody struct {
 func (b *watchBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	time.Sleep(b.link.left(&b.link.lagUntil))
+	if b.resource == "resourceclaims" {
+		time.Sleep(b.link.left(&b.link.slowClaimsUntil))
+	}
 	return n, err
 }
 

@@ -2,68 +2,70 @@ package soak
 
 import (
 	"fmt"
+	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/numafit/numafit/internal/earmark"
 	"github.com/numafit/numafit/internal/sandbox"
-	"github.com/numafit/numafit/internal/sandbox/kubelet"
 )
 
-// waitForRest waits, while no pod is created or ended, until every pod runs or is one that no kubelet
-// would admit, and the schedulers assume no pod any more. It returns how many pods are Pending then.
-func waitForRest(c *cluster) (pending int) {
-	copies := map[*node]*copyOfKubelet{}
-	for _, n := range c.nodes {
-		copies[n] = &copyOfKubelet{Kubelet: newKubelet(c.T, n.NodeSpec)}
-	}
-	c.Eventually(func() error {
-		list, err := c.Client.CoreV1().Pods(c.Namespace).List(c.T.Context(), metav1.ListOptions{})
+// waitForRest waits, while no pod is created or ended, until every pod runs or is one that no
+// node would take, and nothing is held for a pod that waits. It returns the pods then.
+func (w *workload) waitForRest() (list []v1.Pod) {
+	logged, last := time.Now(), ""
+	w.c.Eventually(func() (err error) {
+		defer func() {
+			if text := fmt.Sprintf("%.30s", err); time.Since(logged) > 3*time.Second && (text != last || time.Since(logged) > 20*time.Second) {
+				logged, last = time.Now(), text
+				w.c.T.Log(clock(logged), "not at rest:", err)
+			}
+		}()
+		w.awaitWholeGangs()
+		found, err := w.c.Client.CoreV1().Pods(w.c.Namespace).List(w.c.T.Context(), metav1.ListOptions{})
 		if err != nil {
 			return err
 		}
-		var refused []*v1.Pod
-		for i := range list.Items {
-			switch pod := &list.Items[i]; {
-			case pod.Spec.NodeName == "" && sandbox.Unschedulable(pod) != "":
-				refused = append(refused, pod)
-			case pod.DeletionTimestamp != nil || pod.Status.Phase == v1.PodPending:
-				return fmt.Errorf("pod %s is still on its way, to or from the node %q: %+v", pod.Name, pod.Spec.NodeName, pod.Status.Conditions)
+		list = found.Items
+		all := w.c.claims()
+		for i := range list {
+			if err := w.isAtRest(&list[i]); err != nil {
+				return err
 			}
 		}
-		for _, n := range c.nodes {
-			if pod := copies[n].firstAdmitted(c, n, refused); pod != nil {
-				return fmt.Errorf("%s fits %s, and is Pending: %s", describe(pod), n, sandbox.Unschedulable(pod))
+		for _, claim := range all {
+			if claim.Status.Allocation != nil && !slices.ContainsFunc(list, func(pod v1.Pod) bool { return !isWaiting(&pod) && isReservedFor(&claim, &pod) }) {
+				return fmt.Errorf("the claim %s holds a device for no pod on a node: %v", claim.Name, claim.Status.ReservedFor)
 			}
 		}
-		pending = len(refused)
-		return c.schedulersAreSettled()
+		for i := range list {
+			if pod := &list[i]; isWaiting(pod) && len(pod.Spec.NodeSelector) == 0 && w.fitsNow(pod, all) {
+				return fmt.Errorf("%s fits, and is Pending: %s", describe(pod), sandbox.Unschedulable(pod))
+			}
+		}
+		return w.c.schedulersAreSettled()
 	})
-	if pending == 0 {
-		c.T.Error("no pod is Pending at rest, so no refusal was checked: create more pods")
-	}
-	return pending
+	w.c.SparesBystanders()
+	return list
 }
 
-// copyOfKubelet follows a node's kubelet, so that pods can be tried without disturbing that.
-type copyOfKubelet struct {
-	*kubelet.Kubelet
-	replayed int
+func isReservedFor(claim *resourceapi.ResourceClaim, pod *v1.Pod) bool {
+	return slices.ContainsFunc(claim.Status.ReservedFor, func(user resourceapi.ResourceClaimConsumerReference) bool { return user.UID == pod.UID })
 }
 
-func (k *copyOfKubelet) firstAdmitted(c *cluster, n *node, candidates []*v1.Pod) *v1.Pod {
-	for _, e := range n.steps()[k.replayed:] {
-		_, err := k.Replay(e.Step)
-		c.Must(err)
-		k.replayed++
-	}
-	for _, pod := range candidates {
-		admitted := k.Admit(pod).Admit
-		k.Remove(pod.UID)
-		k.Purge()
-		if admitted {
-			return pod
-		}
+func (w *workload) isAtRest(pod *v1.Pod) error {
+	mark, earmarked := earmark.Of(pod)
+	switch {
+	case isOver(pod) || w.isAbandoned(pod):
+		w.advance(pod)
+		fallthrough
+	case pod.Status.Phase == v1.PodPending && (!isWaiting(pod) || sandbox.Unschedulable(pod) == ""):
+		return fmt.Errorf("pod %s is still on its way, to or from the node %q: %+v", pod.Name, pod.Spec.NodeName, pod.Status.Conditions)
+	case isWaiting(pod) && pod.Status.NominatedNodeName != "" && (!earmarked || time.Now().After(mark.Until)):
+		return fmt.Errorf("node %s is still held for %s: %s", pod.Status.NominatedNodeName, describe(pod), sandbox.Unschedulable(pod))
 	}
 	return nil
 }

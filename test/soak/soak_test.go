@@ -1,12 +1,15 @@
-// Package soak runs the real scheduler and updaters through thousands of pods and hundreds of faults.
+// Package soak runs the real scheduler and updaters through thousands of pods and hundreds of
+// faults, with gangs, claims, priorities and earmarks. The kubelet's real managers judge the outcome:
 //
-// It checks both halves of numafit's promise against the kubelet's real managers. Every rejection
-// must go back to a cause that no scheduler can foresee (causes_test.go), and whenever the cluster
-// comes to rest no pod that a kubelet would admit may be left Pending (rest_test.go).
+//	causes_test.go    every rejection goes back to a cause that no scheduler can foresee
+//	workload_test.go  no device is ever in two claims
+//	gangs_test.go     no gang stays bound in part
+//	victims_test.go   no pod is evicted for nothing
+//	rest_test.go      at rest no pod waits that fits, and nothing is still held
 //
-// It runs only with NUMAFIT_SOAK=1, as `make soak` sets it. For a short run:
+// A short run is part of `make test`. NUMAFIT_SOAK=1, as `make soak` sets it, makes it long. Or choose:
 //
-//	NUMAFIT_SOAK=1 CGO_ENABLED=0 go test -v ./test/soak -pods 200 -faults 20 -seed 7
+//	CGO_ENABLED=0 go test -v ./test/soak -pods 500 -faults 50 -seed 7
 //
 // The seed fixes the pods, the faults and their order. Their timing is the machine's.
 package soak
@@ -22,49 +25,66 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	v1 "k8s.io/api/core/v1"
 )
 
 var (
-	podCount   = flag.Int("pods", 2000, "how many pods to create")
-	faultCount = flag.Int("faults", 200, "how many faults to inject")
+	podCount   = flag.Int("pods", shortOrLong(150, 2000), "how many pods to create")
+	faultCount = flag.Int("faults", shortOrLong(15, 200), "how many faults to inject")
+	bystanders = flag.Int("bystanders", shortOrLong(1000, 3000), "how many BestEffort pods run on other nodes")
 	seed       = flag.Uint64("seed", 1, "what picks the pods and the faults")
 	bin        = flag.String("bin", "", "a folder with other builds of the commands, and their manifests/, in place of bin/")
 	verbosity  = flag.String("scheduler-v", "0", "the schedulers' log level; -artifacts keeps their logs")
 )
 
-// podsPerRound is how many pods are created between two rests.
-const podsPerRound = 1000
+func shortOrLong(short, long int) int {
+	if os.Getenv("NUMAFIT_SOAK") == "" {
+		return short
+	}
+	return long
+}
+
+const (
+	// podsPerRound is how many pods are created between two rests.
+	podsPerRound  = 250
+	probesPerRest = 3
+)
 
 func TestFaults(t *testing.T) {
-	if os.Getenv("NUMAFIT_SOAK") == "" {
-		t.Skip("this takes minutes: set NUMAFIT_SOAK=1")
-	}
 	began := time.Now()
 	c := startCluster(t)
 	w := startWorkload(c)
 	random := rand.New(rand.NewPCG(*seed, 0))
-	injected, waiting := counts{}, 0
+	injected := counts{}
 	var faults sync.WaitGroup
 
 	// Rejections are traced even if the run ends early.
 	defer func() {
 		faults.Wait()
 		causes := traceRejections(c, w)
-		t.Logf("seed %d, %v\npods: %d created, %d bound by numafit, %d found rightly Pending at rest\nfaults: %s\nrejections: %s",
-			*seed, time.Since(began).Round(time.Second), w.created, c.boundPods(), waiting, injected, causes)
+		t.Logf("seed %d, %v\npods: %d created, %d bound by numafit\nchecked: %s\nfaults: %s\nrejections: %s",
+			*seed, time.Since(began).Round(time.Second), w.created, c.boundPods(), w.tally, injected, causes)
 	}()
 
-	for i := 1; i <= *podCount; i++ {
-		w.create(randomJob(random, i, c.nodes))
-		for injected.total() < i**faultCount / *podCount {
-			f := randomFault(random, c)
-			injected[f.name]++
-			faults.Go(f.inject)
+	for w.created < *podCount {
+		for end := min(w.created+podsPerRound, *podCount); w.created < end; {
+			w.submit(randomJob(random, len(w.jobs), c.nodes))
+			for injected.total() < w.created**faultCount / *podCount {
+				f := randomFault(random, c)
+				injected[f.name]++
+				faults.Go(f.inject)
+			}
 		}
-		if i%podsPerRound == 0 || i == *podCount {
-			faults.Wait()
-			waiting += waitForRest(c)
+		faults.Wait()
+		waiting := slices.DeleteFunc(w.waitForRest(), func(pod v1.Pod) bool { return !isWaiting(&pod) })
+		if w.tally["pods rightly Pending at rest"] += len(waiting); len(waiting) == 0 {
+			t.Error("no pod is Pending at rest, so no refusal was checked: create more pods")
 		}
+		for range probesPerRest {
+			w.probe(randomProbe(random, len(w.jobs)), randomDelay(random, c))
+		}
+		w.turnAway(randomProbe(random, len(w.jobs)))
 	}
 }
 

@@ -2,13 +2,13 @@ package soak
 
 import (
 	"fmt"
-	"math/rand/v2"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	schedulingv1 "k8s.io/api/scheduling/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -18,99 +18,89 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/numafit/numafit/internal/sandbox"
-	"github.com/numafit/numafit/internal/sandbox/pods"
+	"github.com/numafit/numafit/internal/sandbox/claims"
 )
 
-const (
-	// backlog is how many pods are kept waiting. It is more than the idle nodes could take, so some
-	// are Pending at rest even if the nodes emptied during a fault.
-	backlog      = 64
-	urgentClass  = "urgent"
-	foreignLabel = "foreign"
-)
-
-// job is a pod, and how it ends once it has run for its time.
-type job struct {
-	pod      *v1.Pod
-	lifetime time.Duration
-	ending   ending
-
-	started time.Time
-}
-
-type ending int
-
-const (
-	exits ending = iota
-	isDeleted
-	isForceDeleted
-)
-
-// randomJob asks for no fraction of a CPU, so that a pod which fits the zones also fits the node's totals.
-func randomJob(random *rand.Rand, number int, nodes []*node) *job {
-	cpus := func(most int) v1.ResourceList { return pods.CPU(1 + random.IntN(most)) }
-	options := pick(random, [][]pods.Option{
-		{pods.App("app", cpus(8))},
-		{pods.App("app", pods.CPU(4))},
-		{pods.App("app", cpus(4), pods.GPUs(1+random.IntN(2)))},
-		{pods.App("app", cpus(4), pods.Memory("24Gi"))},
-		{pods.Init("init", cpus(2)), pods.App("app", cpus(6))},
-		{pods.Init("init", cpus(1), pods.Memory("16Gi")), pods.App("app", cpus(4), pods.Memory("8Gi"))},
-		{pods.Sidecar("sidecar", cpus(1)), pods.App("app", cpus(6))},
-		{pods.App("a", cpus(4)), pods.App("b", cpus(4))},
-		{pods.App("app", pods.GPUs(1))},
-		{pods.App("app", pods.Memory("64Mi"))},
-	})
-	switch n := random.IntN(100); {
-	case n < 1:
-		options = append(options, pods.OnNode(pick(random, nodes).Name), pods.Scheduler("another"), pods.Label(foreignLabel, "true"))
-	case n < 3:
-		// Only the restricted nodes can take this one, across both zones.
-		options = []pods.Option{pods.App("app", pods.CPU(14), pods.Memory("70Gi"))}
-	case n < 6:
-		options = append(options, pods.PriorityClass(urgentClass))
-	}
-	return &job{
-		pod:      pods.New(fmt.Sprint("pod-", number), options...),
-		lifetime: between(random, 300*time.Millisecond, 2*time.Second),
-		ending:   pick(random, []ending{exits, exits, isDeleted, isDeleted, isForceDeleted}),
-	}
-}
+// backlog is how many pods are kept waiting. It is more than the idle nodes could take, so some
+// are Pending at rest even if the nodes emptied during a fault.
+const backlog = 64
 
 // workload plays the part of the users and their controllers.
 type workload struct {
-	c       *cluster
-	lister  listersv1.PodLister
+	c      *cluster
+	lister listersv1.PodLister
+	// created counts pods, and tally what else is worth telling.
 	created int
-	// jobs are those that have not been ended, by the name of their pod.
-	jobs map[string]*job
+	tally   counts
+	// jobs goes by their names, and started by those of the pods that have not been ended.
+	jobs    map[string]*job
+	started map[string]time.Time
 	// ended has the time at which each pod was told to end. A scheduler's victims are not in it.
 	ended map[types.UID]time.Time
 
 	mu       sync.Mutex
 	rejected map[types.UID]*v1.Pod
+	// bound has when each pod was first seen on a node.
+	bound map[types.UID]time.Time
+	// broken has the names of the jobs that have lost a pod.
+	broken map[string]bool
 }
 
 func startWorkload(c *cluster) *workload {
-	class := &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: urgentClass}, Value: 1000}
-	_, err := c.Client.SchedulingV1().PriorityClasses().Create(c.T.Context(), class, metav1.CreateOptions{})
-	c.Must(err)
-
-	factory := informers.NewSharedInformerFactory(c.Client, 0)
+	factory := informers.NewSharedInformerFactoryWithOptions(c.Client, 0, informers.WithNamespace(c.Namespace))
 	informer := factory.Core().V1().Pods()
-	w := &workload{c: c, lister: informer.Lister(), jobs: map[string]*job{}, ended: map[types.UID]time.Time{}, rejected: map[types.UID]*v1.Pod{}}
-	_, err = informer.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(_, object any) {
-		if pod := object.(*v1.Pod); sandbox.Rejected(pod) {
-			w.mu.Lock()
-			defer w.mu.Unlock()
-			w.rejected[pod.UID] = pod
-		}
-	}})
+	w := &workload{
+		c: c, lister: informer.Lister(), tally: counts{}, jobs: map[string]*job{}, started: map[string]time.Time{}, ended: map[types.UID]time.Time{},
+		rejected: map[types.UID]*v1.Pod{}, bound: map[types.UID]time.Time{}, broken: map[string]bool{},
+	}
+	_, err := informer.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(_, object any) { w.observe(object.(*v1.Pod)) }})
+	c.Must(err)
+	_, err = factory.Resource().V1().ResourceClaims().Informer().AddEventHandler(noDeviceTwice(c))
 	c.Must(err)
 	factory.Start(c.T.Context().Done())
 	factory.WaitForCacheSync(c.T.Context().Done())
 	c.T.Cleanup(factory.Shutdown)
 	return w
+}
+
+func (w *workload) observe(pod *v1.Pod) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if sandbox.Rejected(pod) {
+		w.rejected[pod.UID] = pod
+	}
+	if pod.Spec.NodeName != "" && w.bound[pod.UID].IsZero() {
+		w.bound[pod.UID] = time.Now()
+	}
+	if isOver(pod) {
+		w.broken[pod.Labels[jobLabel]] = true
+	}
+}
+
+func isOver(pod *v1.Pod) bool {
+	return pod.DeletionTimestamp != nil || pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
+}
+
+// noDeviceTwice looks at every state that the claims go through.
+func noDeviceTwice(c *cluster) cache.ResourceEventHandler {
+	allocated := map[types.UID]resourceapi.ResourceClaim{}
+	return cache.ResourceEventHandlerFuncs{UpdateFunc: func(_, object any) {
+		claim := object.(*resourceapi.ResourceClaim)
+		// The claim controller may let a claim go without clearing its allocation.
+		if claim.Status.Allocation == nil || len(claim.Finalizers) == 0 {
+			delete(allocated, claim.UID)
+			return
+		}
+		allocated[claim.UID] = *claim
+		if err := sandbox.SharedDevice(slices.Collect(maps.Values(allocated))); err != nil {
+			c.T.Error(clock(time.Now()), err)
+			delete(allocated, claim.UID)
+		}
+	}, DeleteFunc: func(object any) {
+		if claim, ok := object.(*resourceapi.ResourceClaim); ok {
+			delete(allocated, claim.UID)
+		}
+	}}
 }
 
 func (w *workload) list() []*v1.Pod {
@@ -119,12 +109,15 @@ func (w *workload) list() []*v1.Pod {
 	return list
 }
 
-// create waits until the backlog has room for the job. Running pods end only during that wait, so the
+func isWaiting(pod *v1.Pod) bool { return pod.Spec.NodeName == "" }
+
+// submit waits until the backlog has room for the job. Running pods end only during that wait, so the
 // backlog stays full however slow the machine is.
-func (w *workload) create(j *job) {
+func (w *workload) submit(j *job) {
 	w.c.Eventually(func() error {
+		w.awaitWholeGangs()
 		list := w.list()
-		waiting := slices.DeleteFunc(slices.Clone(list), func(pod *v1.Pod) bool { return pod.Spec.NodeName != "" })
+		waiting := slices.DeleteFunc(slices.Clone(list), func(pod *v1.Pod) bool { return !isWaiting(pod) })
 		if len(waiting) < backlog {
 			return nil
 		}
@@ -133,29 +126,48 @@ func (w *workload) create(j *job) {
 		}
 		return fmt.Errorf("none of %d pods is bound; %s says %q", len(waiting), waiting[0].Name, sandbox.Unschedulable(waiting[0]))
 	})
+	w.create(j)
+}
+
+func (w *workload) create(j *job) []*v1.Pod {
 	w.jobs[j.pod.Name] = j
-	w.c.Create(j.pod)
-	w.created++
+	if j.isGang {
+		w.c.Gang(j.pod.Name, j.replicas, j.pod.Spec.PriorityClassName)(j.pod)
+	}
+	if j.sharesNIC {
+		_, err := w.c.Client.ResourceV1().ResourceClaims(w.c.Namespace).Create(w.c.T.Context(), claims.New(j.pod.Name, nic.Request("nic", 1)), metav1.CreateOptions{})
+		w.c.Must(err)
+	}
+	w.created += j.replicas
+	return w.c.Replicas(j.replicas, j.pod)
+}
+
+func (w *workload) jobOf(pod *v1.Pod) *job { return w.jobs[pod.Labels[jobLabel]] }
+
+// isAbandoned tells whether a pod waits for a gang that can no longer be whole.
+func (w *workload) isAbandoned(pod *v1.Pod) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return isWaiting(pod) && w.jobOf(pod).isGang && w.broken[pod.Labels[jobLabel]]
 }
 
 // advance ends a pod whose time has come, and deletes one that has ended.
 func (w *workload) advance(pod *v1.Pod) {
-	j := w.jobs[pod.Name]
-	switch {
+	started, hasStarted := w.started[pod.Name]
+	switch j := w.jobOf(pod); {
 	case pod.DeletionTimestamp != nil:
-	case pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed:
+	case isOver(pod) || w.isAbandoned(pod):
 		w.delete(pod, *metav1.NewDeleteOptions(0))
-	case j == nil || pod.Status.Phase != v1.PodRunning:
-	case j.started.IsZero():
-		j.started = time.Now()
-	case time.Since(j.started) > j.lifetime:
-		delete(w.jobs, pod.Name)
-		w.ended[pod.UID] = time.Now()
+	case pod.Status.Phase != v1.PodRunning || !w.ended[pod.UID].IsZero():
+	case !hasStarted:
+		w.started[pod.Name] = time.Now()
+	case time.Since(started) > j.lifetime:
 		w.end(pod, j.ending)
 	}
 }
 
 func (w *workload) end(pod *v1.Pod, how ending) {
+	w.ended[pod.UID] = time.Now()
 	switch how {
 	case exits:
 		// This fails only for a pod that has just been evicted, and is gone.

@@ -9,7 +9,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
 )
 
 // With some DRA features off, the stock allocator passes over devices, and says only that
@@ -28,8 +27,8 @@ type survey struct {
 }
 
 // MissingFeatures returns the reasons for which a pod's claims may need a feature that is off.
-func (l *Ledger) MissingFeatures(pod *v1.Pod, features feature.Features) (reasons []string) {
-	if l == nil || features.EnableDRAListTypeAttributes && features.EnableDRAOptionalNodeOperations || !l.source.Uses(pod) {
+func (l *Ledger) MissingFeatures(pod *v1.Pod) (reasons []string) {
+	if l == nil || l.Features.EnableDRAListTypeAttributes && l.Features.EnableDRAOptionalNodeOperations || !l.source.Uses(pod) {
 		return nil
 	}
 	s := &l.survey
@@ -39,10 +38,10 @@ func (l *Ledger) MissingFeatures(pod *v1.Pod, features feature.Features) (reason
 		published, _ := l.Handle.SharedDRAManager().ResourceSlices().ListWithDeviceTaintRules() // It reads an informer.
 		s.take(published, l.Clock.Now())
 	}
-	if !features.EnableDRAListTypeAttributes && slices.ContainsFunc(l.claimsOf(pod), s.namesAList) {
+	if !l.Features.EnableDRAListTypeAttributes && slices.ContainsFunc(l.claimsOf(pod), s.namesAList) {
 		reasons = append(reasons, "the pod's claims go by a device attribute that is a list, and this scheduler's feature gate DRAListTypeAttributes is off")
 	}
-	if !features.EnableDRAOptionalNodeOperations && s.skipsNodeOperations {
+	if !l.Features.EnableDRAOptionalNodeOperations && s.skipsNodeOperations {
 		reasons = append(reasons, "devices with skipNodeOperations are left out, as this scheduler's feature gate DRAOptionalNodeOperations is off")
 	}
 	return reasons

@@ -18,9 +18,11 @@ import (
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
 	"k8s.io/utils/clock"
 
 	"github.com/numafit/numafit/internal/dra"
+	"github.com/numafit/numafit/internal/scheduler/claims/handover"
 )
 
 // requestTimeout bounds each request to the API server.
@@ -33,7 +35,8 @@ const waitingIndex = "numafit.io/waiting-with-claims"
 type LedgerOptions struct {
 	Clock clock.PassiveClock
 	// Handle is that of any profile.
-	Handle fwk.Handle
+	Handle   fwk.Handle
+	Features feature.Features
 	// IsOurs tells whether a pod belongs to a profile with the plugin.
 	IsOurs func(*v1.Pod) bool
 	// MayBeBound tells whether the outcome of a pod's last binding is unknown.
@@ -52,10 +55,11 @@ type LedgerOptions struct {
 //	gates.go     a pod is told of the devices that it cannot have for a feature gate
 type Ledger struct {
 	LedgerOptions
-	claims fwk.ResourceClaimTracker
-	source dra.Source
-	client kubernetes.Interface
-	pods   toolscache.Indexer
+	claims   fwk.ResourceClaimTracker
+	source   dra.Source
+	client   kubernetes.Interface
+	pods     toolscache.Indexer
+	handover *handover.Handover
 	catchUp
 	survey survey
 
@@ -71,10 +75,14 @@ type Ledger struct {
 }
 
 // NewLedger must be called before the informers start.
-func NewLedger(o LedgerOptions) (*Ledger, error) {
+func NewLedger(ctx context.Context, o LedgerOptions) (*Ledger, error) {
+	over, err := handover.New(ctx, o.Handle, o.Features)
+	if err != nil {
+		return nil, err
+	}
 	manager, informers := o.Handle.SharedDRAManager(), o.Handle.SharedInformerFactory()
 	pods := informers.Core().V1().Pods().Informer()
-	err := pods.AddIndexers(toolscache.Indexers{waitingIndex: func(obj any) ([]string, error) {
+	err = pods.AddIndexers(toolscache.Indexers{waitingIndex: func(obj any) ([]string, error) {
 		if pod, ok := obj.(*v1.Pod); ok && pod.Spec.NodeName == "" && hasClaims(pod) {
 			return []string{waitingIndex}, nil
 		}
@@ -84,7 +92,7 @@ func NewLedger(o LedgerOptions) (*Ledger, error) {
 		return nil, fmt.Errorf("indexing the pods with claims: %w", err)
 	}
 	return &Ledger{
-		LedgerOptions: o, claims: manager.ResourceClaims(), source: sourceOf(manager), client: o.Handle.ClientSet(), pods: pods.GetIndexer(),
+		LedgerOptions: o, handover: over, claims: manager.ResourceClaims(), source: sourceOf(manager), client: o.Handle.ClientSet(), pods: pods.GetIndexer(),
 		catchUp: catchUp{watched: informers.Resource().V1().ResourceClaims().Informer().LastSyncResourceVersion, listed: make(chan struct{})},
 		binding: map[types.UID]bool{}, pins: map[types.UID]*pin{}, holders: map[types.UID]*holder{}, waiters: map[string]*v1.Pod{},
 	}, nil
@@ -106,14 +114,15 @@ var errReleased = errors.New("the devices that the pod held from an earlier atte
 
 // Reserve must come before the stock plugin's. began is when the pod's attempt did.
 // Unless that is a pod group's trial, Done must follow.
-func (l *Ledger) Reserve(pod *v1.Pod, began time.Time, trial bool) error {
+func (l *Ledger) Reserve(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string, began time.Time) error {
 	if l == nil || !hasClaims(pod) {
 		return nil
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.shieldPins(pod)
-	if trial {
+	if state.IsPodGroupSchedulingCycle() {
+		l.handover.Straighten(ctx, state, pod, nodeName) // If it fails, so does the stock plugin's Reserve.
 		return nil
 	}
 	if l.holders[pod.UID].releasedSince(began) {

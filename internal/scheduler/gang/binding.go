@@ -29,8 +29,10 @@ const (
 	maxPreBind = 15 * time.Minute
 	// maxTurn is for how long a member waits for the admission of those before it.
 	maxTurn = time.Minute
-	// maxKeep is for how long a node is kept for a member whose binding cycle failed.
-	maxKeep = time.Minute
+	// maxKeep is for how long nodes are kept for a member, from the first of its binding cycles that
+	// fails. One that goes on failing gets that time again only after keepAgainAfter.
+	maxKeep        = time.Minute
+	keepAgainAfter = 10 * time.Minute
 )
 
 var (
@@ -148,9 +150,14 @@ func (m *Member) Leave(failed bool) (sent bool) {
 func (g *Gangs) keepNodeFor(b *binding, s *seat) {
 	givenUp := errors.Is(s.err, errTooFew) || errors.Is(s.err, errNodeFilled) ||
 		errors.Is(s.err, errNotAlone) && !slices.ContainsFunc(s.after, func(earlier *seat) bool { return earlier.left })
-	if minCount, _, _ := g.countsOf(b); s.signature != nil && !givenUp && minCount > 1 && g.keptFor[s.pod.UID] == nil {
-		g.keptFor[s.pod.UID] = s.pod
-		g.Cache.KeepFor(s.node, s.pod.UID, maxKeep)
+	if minCount, _, _ := g.countsOf(b); s.signature == nil || givenUp || minCount <= 1 {
+		return
+	}
+	if time.Since(g.firstFailed[s.pod.UID]) > keepAgainAfter {
+		g.firstFailed[s.pod.UID] = time.Now()
+	}
+	if left := maxKeep - time.Since(g.firstFailed[s.pod.UID]); left > 0 {
+		g.Cache.KeepFor(s.node, s.pod.UID, left)
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -48,20 +49,20 @@ type Gangs struct {
 
 	mu       sync.Mutex
 	bindings map[types.NamespacedName]*binding
-	// keptFor has the members that a node has been kept for. That is done once for each.
-	keptFor map[types.UID]*v1.Pod
+	// firstFailed has, by member, when a node was first kept for it.
+	firstFailed map[types.UID]time.Time
 }
 
 // New returns the state for a scheduler that has tried no pod group yet.
 func New(options Options) *Gangs {
-	return &Gangs{Options: options, bindings: map[types.NamespacedName]*binding{}, keptFor: map[types.UID]*v1.Pod{}}
+	return &Gangs{Options: options, bindings: map[types.NamespacedName]*binding{}, firstFailed: map[types.UID]time.Time{}}
 }
 
-// Prune drops what is kept for pods that no longer wait. Call it now and then.
-func (g *Gangs) Prune(waits func(*v1.Pod) bool) {
+// Prune drops what no longer matters. Call it now and then.
+func (g *Gangs) Prune() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	maps.DeleteFunc(g.keptFor, func(_ types.UID, pod *v1.Pod) bool { return !waits(pod) })
+	maps.DeleteFunc(g.firstFailed, func(_ types.UID, at time.Time) bool { return time.Since(at) > keepAgainAfter })
 }
 
 // attempt is one scheduling attempt of a pod group, with both of its trials.

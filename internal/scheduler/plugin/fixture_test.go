@@ -52,7 +52,7 @@ func newBench(tb testing.TB, cpus ...int) *bench {
 	})
 	b.Node = fixture.New(tb, cache.Options{Changed: s.viewChanged}, cpus...)
 	s.cache, s.feed = b.Cache, &feed.Feed{}
-	fixture.Must(tb, s.addFeatures())
+	fixture.Must(tb, s.addFeatures(tb.Context()))
 	b.plugin = &plugin{shared: s, handle: b.handle, scorer: scorer, freesZones: true, enforces: true}
 	b.Publish()
 	return b

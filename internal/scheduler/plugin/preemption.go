@@ -211,7 +211,7 @@ func (p *plugin) PostFilter(ctx context.Context, state fwk.CycleState, pod *v1.P
 	}
 	p.nominations.Refused(pod)
 	result, status := p.earmark(ctx, state, pod, statuses)
-	for _, reason := range p.ledger.MissingFeatures(pod, p.features) {
+	for _, reason := range p.ledger.MissingFeatures(pod) {
 		status.AppendReason(reason)
 	}
 	return result, status
@@ -228,7 +228,7 @@ func (p *plugin) PodGroupPostFilter(ctx context.Context, state fwk.PodGroupCycle
 	missing := sets.New[string]()
 	for _, pod := range group.GetUnscheduledPods() {
 		p.nominations.Refused(pod)
-		missing.Insert(p.ledger.MissingFeatures(pod, p.features)...)
+		missing.Insert(p.ledger.MissingFeatures(pod)...)
 	}
 	return nil, fwk.NewStatus(fwk.Unschedulable, sets.List(missing)...)
 }

@@ -14,7 +14,7 @@ import (
 // Reserve charges the pod to its node. It runs before the other plugins' Reserve.
 func (p *plugin) Reserve(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) (status *fwk.Status) {
 	c, inTrial := cycleOf(state), state.IsPodGroupSchedulingCycle()
-	if err := p.ledger.Reserve(pod, c.began, inTrial); err != nil {
+	if err := p.ledger.Reserve(ctx, state, pod, nodeName, c.began); err != nil {
 		p.waiting.Retry(pod)
 		return fwk.NewStatus(fwk.Unschedulable, err.Error())
 	}

@@ -105,7 +105,7 @@ func newShared(ctx context.Context, args *config.NodeResourceTopologyMatchArgs, 
 	s.waiting = waitlist.New(waitlist.Options{View: s.cache.View, NominatedFor: s.nominatedFor, Clock: clock.RealClock{}, Logger: s.logger})
 	s.lead = sync.OnceFunc(func() { s.startLeading(ctx) })
 	s.addOnlookers()
-	err := s.addFeatures()
+	err := s.addFeatures(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +123,7 @@ func newShared(ctx context.Context, args *config.NodeResourceTopologyMatchArgs, 
 }
 
 // addFeatures sets up the state of preemption, pod groups, earmarks, nominations and claims.
-func (s *shared) addFeatures() (err error) {
+func (s *shared) addFeatures(ctx context.Context) (err error) {
 	isOurs := func(pod *v1.Pod) bool { return s.hasProfile(pod.Spec.SchedulerName) }
 	s.preemptor = preemption.New(preemption.Options{
 		Clock: clock.RealClock{}, Waiting: s.waiting, View: s.cache.View, MayBeBound: s.cache.IsReserved, EvictedOn: evictedOn,
@@ -143,8 +143,8 @@ func (s *shared) addFeatures() (err error) {
 	if err != nil || !s.features.EnableDynamicResourceAllocation {
 		return err
 	}
-	s.ledger, err = claims.NewLedger(claims.LedgerOptions{
-		Clock: clock.RealClock{}, Handle: s.first, IsOurs: isOurs, MayBeBound: s.cache.IsReserved, Released: s.reportReleasedClaim,
+	s.ledger, err = claims.NewLedger(ctx, claims.LedgerOptions{
+		Clock: clock.RealClock{}, Handle: s.first, Features: s.features, IsOurs: isOurs, MayBeBound: s.cache.IsReserved, Released: s.reportReleasedClaim,
 	})
 	return err
 }
@@ -237,7 +237,7 @@ func (s *shared) prune() {
 		return current != nil && current.Spec.NodeName == ""
 	}
 	s.waiting.Prune(waits, exists)
-	s.gangs.Prune(waits)
+	s.gangs.Prune()
 	s.preemptor.Prune()
 }
 

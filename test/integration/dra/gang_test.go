@@ -70,3 +70,14 @@ func aGangCountsBeforeItSearches(c *cluster) {
 	c.burst(4, 8, c.claiming(nic.Request("vfs", 24)), c.Gang("gang", 4, ""))
 	c.endsWith(outcome{aligned: 4})
 }
+
+// Both claims call their request "gpu", so the API server would store either's allocation in the other.
+func aSharedClaimMayComeBeforeAMembersOwn(c *cluster) {
+	c.node(harness.Zones(8, 8), gpus(3, 3))
+	for _, mode := range []pods.Option{require, ignore} {
+		shared := c.claim(c.unique("shared"), gpu.Request("gpu", 1))
+		members := c.burst(2, 4, shared, c.withGPUs(1), mode, c.Gang(c.unique("gang"), 2, ""))
+		c.givesNoDeviceTwice(members...)
+		c.remove(members...)
+	}
+}

@@ -76,7 +76,7 @@ func TestClaimsOn134(t *testing.T) {
 
 func TestClaimsOfGangs(t *testing.T) {
 	run(t, harness.WithPodGroups(), aGangIsAligned, aStrictGangWaitsForAlignment, aStrictGangEvictsEnough,
-		aStrictGangEvictsNoMoreThanItNeeds, aGangSharesAClaim, aGangCountsBeforeItSearches)
+		aStrictGangEvictsNoMoreThanItNeeds, aGangSharesAClaim, aSharedClaimMayComeBeforeAMembersOwn, aGangCountsBeforeItSearches)
 }
 
 // prepare starts a cluster with the claim controller, the device classes and the priority class.
@@ -123,12 +123,7 @@ func run(t *testing.T, o sandbox.Options, cases ...func(*cluster)) {
 }
 
 func profile(name string, claimArgs object) object {
-	const plugin = "NodeResourceTopologyMatch"
-	return object{
-		"schedulerName": name,
-		"plugins":       object{"multiPoint": object{"enabled": []any{object{"name": plugin}}}},
-		"pluginConfig":  []any{object{"name": plugin, "args": object{"claims": claimArgs}}},
-	}
+	return harness.Profile(name, object{"claims": claimArgs})
 }
 
 // finish holds what every case promises: no kubelet rejected a pod, and no wake-up was lost. It then removes the pods.

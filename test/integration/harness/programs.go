@@ -56,6 +56,16 @@ func (h *Harness) StartScheduler(o sandbox.SchedulerOptions) *sandbox.Process {
 	return h.Adopt(h.Cluster.StartScheduler(h.T.Context(), o))
 }
 
+// Profile returns an entry for a scheduler configuration's profiles, with the plugin and these args.
+func Profile(name string, args map[string]any) map[string]any {
+	const plugin = "NodeResourceTopologyMatch"
+	return map[string]any{
+		"schedulerName": name,
+		"plugins":       map[string]any{"multiPoint": map[string]any{"enabled": []any{map[string]any{"name": plugin}}}},
+		"pluginConfig":  []any{map[string]any{"name": plugin, "args": args}},
+	}
+}
+
 // Run starts a command and does not wait for it.
 func (h *Harness) Run(command sandbox.Command) *sandbox.Process {
 	h.T.Helper()

@@ -17,6 +17,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	fwk "k8s.io/kube-scheduler/framework"
 	schedulerconfig "k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
@@ -70,8 +71,9 @@ func (h *Handover) Replace(ctx context.Context, state fwk.CycleState, pod *v1.Po
 	if status.IsSuccess() {
 		status = h.stock.Filter(ctx, state, pod, node)
 	}
+	var chosen []resourceapi.DeviceRequestAllocationResult
 	if status.IsSuccess() {
-		status = h.stock.Reserve(ctx, state, pod, nodeName) // This only tells h.manager which devices they are.
+		chosen, status = h.Straighten(ctx, state, pod, nodeName)
 	}
 	if !status.IsSuccess() {
 		state.Write(stateKey, original)
@@ -83,10 +85,44 @@ func (h *Handover) Replace(ctx context.Context, state fwk.CycleState, pod *v1.Po
 		id, known := inv.ZoneOf(nodeName, &got)
 		return pick.Home == nil || !known || got.Device == pick.Device && got.Pool == pick.Pool || slices.Contains(pick.Home, id)
 	}
-	if !slices.EqualFunc(picks, h.manager.chosen, asPlanned) {
+	if !slices.EqualFunc(picks, chosen, asPlanned) {
 		return ErrNotAsPicked
 	}
 	return nil
+}
+
+// Straighten gives each claim its own allocation in the stock plugin's choice. It returns the
+// devices that the pod is about to take.
+//
+// When members of a pod group share a claim, 1.37's Filter lists the allocation that an earlier
+// member made after the pod's new ones, and Reserve deals them out in the order of the claims.
+// One of the pod's own claims would then be written with the shared claim's devices.
+func (h *Handover) Straighten(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) ([]resourceapi.DeviceRequestAllocationResult, *fwk.Status) {
+	h.manager.signalled = nil
+	if status := h.stock.Reserve(ctx, state, pod, nodeName); !status.IsSuccess() {
+		return nil, status
+	}
+	claims, tracker := h.manager.signalled, h.manager.SharedDRAManager.ResourceClaims()
+	var fresh []resourceapi.AllocationResult
+	var unserved []*resourceapi.ResourceClaim
+	for _, claim := range claims {
+		fresh = append(fresh, *claim.Status.Allocation)
+	}
+	for _, claim := range claims {
+		pending := tracker.GetPendingAllocation(claim.UID)
+		i := slices.IndexFunc(fresh, func(a resourceapi.AllocationResult) bool { return equality.Semantic.DeepEqual(&a, pending) })
+		if i < 0 {
+			unserved = append(unserved, claim)
+			continue
+		}
+		// The claim is a copy, but its allocation points into the stock plugin's state.
+		*claim.Status.Allocation, fresh = fresh[i], slices.Concat(fresh[:i], fresh[i+1:])
+	}
+	var devices []resourceapi.DeviceRequestAllocationResult
+	for i, claim := range unserved {
+		*claim.Status.Allocation, devices = fresh[i], append(devices, fresh[i].Devices.Results...)
+	}
+	return devices, nil
 }
 
 // showOnly labels the picked devices, and puts them in the order of their requests.
@@ -122,7 +158,7 @@ func (m *narrowManager) showOnly(all []*resourceapi.ResourceSlice, picks []dra.P
 		})
 	}
 	slices.SortFunc(singles, func(a, b *resourceapi.ResourceSlice) int { return cmp.Compare(a.Name, b.Name) })
-	m.slices, m.chosen = slices.Concat(singles, rest), nil
+	m.slices = slices.Concat(singles, rest)
 	for _, slice := range m.slices {
 		slice.Spec.Pool.ResourceSliceCount += added[poolOf(slice)]
 	}

@@ -34,8 +34,8 @@ func (h narrowHandle) SharedInformerFactory() informers.SharedInformerFactory {
 type narrowManager struct {
 	fwk.SharedDRAManager
 	slices []*resourceapi.ResourceSlice
-	// chosen collects the devices that the instance's Reserve would set aside.
-	chosen []resourceapi.DeviceRequestAllocationResult
+	// signalled collects the claims that the instance's Reserve would allocate.
+	signalled []*resourceapi.ResourceClaim
 }
 
 func (m *narrowManager) ResourceSlices() fwk.ResourceSliceLister { return m }
@@ -70,10 +70,7 @@ type readOnlyClaims struct {
 	manager *narrowManager
 }
 
-func (c readOnlyClaims) SignalClaimPendingAllocation(uid types.UID, claim *resourceapi.ResourceClaim) error {
-	// A claim that the members of a pod group share may be another member's doing.
-	if c.GetPendingAllocation(uid) == nil {
-		c.manager.chosen = append(c.manager.chosen, claim.Status.Allocation.Devices.Results...)
-	}
+func (c readOnlyClaims) SignalClaimPendingAllocation(_ types.UID, claim *resourceapi.ResourceClaim) error {
+	c.manager.signalled = append(c.manager.signalled, claim)
 	return nil
 }
