@@ -8,13 +8,22 @@ import (
 )
 
 // KeepFor closes a node to other pinned pods, so that a gang's member whose binding
-// failed finds its room again. The node opens once the pod is reserved on any node, or
-// after the given time.
+// failed finds its room again. The node opens once the pod is reserved on any node or
+// deleted, at StopKeepingFor, or after the given time.
 func (c *Cache) KeepFor(nodeName string, member types.UID, atMost time.Duration) {
 	c.update(nodeName, func(n *node) {
 		n.keptFor, n.keptUntil = append(slices.Clip(n.keptFor), member), c.options.Clock.Now().Add(atMost)
 		c.kept[member] = n
 	})
+}
+
+// StopKeepingFor opens the nodes that are kept for these members.
+func (c *Cache) StopKeepingFor(members ...types.UID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, uid := range members {
+		c.stopKeepingFor(uid)
+	}
 }
 
 func (c *Cache) stopKeepingFor(uid types.UID) {

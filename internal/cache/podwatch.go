@@ -158,6 +158,7 @@ func (c *Cache) endPod(obj *v1.Pod) {
 		}
 	}
 	delete(c.reserved, uid)
+	c.stopKeepingFor(uid)
 }
 
 // podChanged publishes the node if the change to a pod can have touched its view.

@@ -16,14 +16,7 @@ import (
 // waitForRest waits, while no pod is created or ended, until every pod runs or is one that no
 // node would take, and nothing is held for a pod that waits. It returns the pods then.
 func (w *workload) waitForRest() (list []v1.Pod) {
-	logged, last := time.Now(), ""
-	w.c.Eventually(func() (err error) {
-		defer func() {
-			if text := fmt.Sprintf("%.30s", err); time.Since(logged) > 3*time.Second && (text != last || time.Since(logged) > 20*time.Second) {
-				logged, last = time.Now(), text
-				w.c.T.Log(clock(logged), "not at rest:", err)
-			}
-		}()
+	w.c.Eventually(func() error {
 		w.awaitWholeGangs()
 		found, err := w.c.Client.CoreV1().Pods(w.c.Namespace).List(w.c.T.Context(), metav1.ListOptions{})
 		if err != nil {

@@ -72,13 +72,16 @@ func (w *workload) probe(j *job, during fault) {
 // turnAway lets a job preempt, and takes its nodes from it before its victims have gone.
 func (w *workload) turnAway(j *job) {
 	w.waitForRest()
+	if w.jobs[j.pod.Name] = j; w.fitsNow(j.pod, nil) {
+		return
+	}
 	for _, n := range w.c.nodes {
 		n.Pause()
 	}
 	pods.Selecting(openLabel, "true")(j.pod)
 	members := w.create(j)
 	w.c.Eventually(func() error {
-		if status := w.c.Get(members[0]); status.Status.NominatedNodeName+status.Spec.NodeName == "" {
+		if w.c.Get(members[0]).Status.NominatedNodeName == "" {
 			return errors.New("the probe has not preempted")
 		}
 		return nil

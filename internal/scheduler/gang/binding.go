@@ -22,9 +22,12 @@ import (
 // admission are bound in turns, each once the ones before it are admitted.
 
 const (
-	poll = 20 * time.Millisecond
+	poll = 10 * time.Millisecond
 	// maxAbsence is for how long the others wait for a member that failed to be placed again.
 	maxAbsence = 30 * time.Second
+	// maxQuorum is for how long members wait at Permit for one whose reservation failed. They
+	// have no devices attached yet, and the stock limit is five minutes.
+	maxQuorum = 5 * time.Second
 	// maxPreBind is longer than the stock plugins wait for volumes and devices.
 	maxPreBind = 15 * time.Minute
 	// maxTurn is for how long a member waits for the admission of those before it.
@@ -49,8 +52,9 @@ type binding struct {
 	seats []*seat
 	// sent has the members that were let go to be bound, and have not failed.
 	sent sets.Set[types.UID]
-	// running is set while a goroutine looks after the seats.
-	running bool
+	// anySent is set once a member may be bound. failed has the members that nodes are kept for.
+	anySent bool
+	failed  []types.UID
 	// short is since when the framework has had too few members reserved.
 	short time.Time
 }
@@ -103,20 +107,16 @@ func (m *Member) Reserve(nodeName string) {
 	defer g.mu.Unlock()
 	if g.bindings[name] == nil {
 		g.bindings[name] = &binding{name: name, sent: sets.New[types.UID]()}
+		go g.run(g.bindings[name])
 	}
 	g.bindings[name].seats = append(g.bindings[name].seats, m.seat)
 }
 
 // PreBind waits until the member may be bound.
 func (m *Member) PreBind(ctx context.Context) error {
-	g := m.Gangs
-	g.mu.Lock()
-	b := g.bindings[waitlist.GroupOf(m.pod)]
-	if m.seat.ready = time.Now(); !b.running {
-		b.running = true
-		go g.run(b)
-	}
-	g.mu.Unlock()
+	m.Gangs.mu.Lock()
+	m.seat.ready = time.Now()
+	m.Gangs.mu.Unlock()
 	select {
 	case <-m.seat.decided:
 		return m.seat.err
@@ -142,6 +142,9 @@ func (m *Member) Leave(failed bool) (sent bool) {
 	s.left = failed
 	if b.seats = slices.DeleteFunc(b.seats, func(other *seat) bool { return other == s }); len(b.seats) == 0 {
 		delete(g.bindings, b.name)
+		if _, _, bound := g.countsOf(b); !b.anySent && len(bound) == 0 {
+			g.Cache.StopKeepingFor(b.failed...) // The whole group starts again, and may go elsewhere.
+		}
 	}
 	return sent
 }
@@ -158,6 +161,7 @@ func (g *Gangs) keepNodeFor(b *binding, s *seat) {
 	}
 	if left := maxKeep - time.Since(g.firstFailed[s.pod.UID]); left > 0 {
 		g.Cache.KeepFor(s.node, s.pod.UID, left)
+		b.failed = append(b.failed, s.pod.UID)
 	}
 }
 
@@ -176,22 +180,21 @@ func (g *Gangs) countsOf(b *binding) (minCount, scheduled int, bound sets.Set[ty
 	return minCount, state.ScheduledPodsCount(), state.AssignedPods()
 }
 
-// run looks after a binding's seats for as long as any is waiting in PreBind.
+// run looks after a binding for as long as it has seats.
 func (g *Gangs) run(b *binding) {
 	for {
+		time.Sleep(poll)
 		g.mu.Lock()
 		waiting := slices.DeleteFunc(slices.Clone(b.seats), func(s *seat) bool { return !s.isOpen() })
-		b.running = slices.ContainsFunc(waiting, func(s *seat) bool { return !s.ready.IsZero() })
-		running, enough := b.running, b.running && g.hasEnough(b, waiting)
+		over, enough := len(b.seats) == 0, len(waiting) > 0 && g.hasEnough(b, waiting)
 		g.mu.Unlock()
-		if !running {
+		if over {
 			return
 		}
 		if enough {
 			g.check(waiting)
 			g.send(b, waiting)
 		}
-		time.Sleep(poll)
 	}
 }
 
@@ -206,7 +209,7 @@ func (g *Gangs) hasEnough(b *binding, waiting []*seat) bool {
 		}
 	}
 	// Once a member may be bound, the sooner the others follow the better.
-	if scheduled > 0 && (len(through) >= minCount || slices.ContainsFunc(waiting, func(s *seat) bool { return !s.checked.IsZero() })) {
+	if scheduled > 0 && longest > 0 && (len(through) >= minCount || slices.ContainsFunc(waiting, func(s *seat) bool { return !s.checked.IsZero() })) {
 		return true
 	}
 	if scheduled >= minCount {
@@ -214,10 +217,15 @@ func (g *Gangs) hasEnough(b *binding, waiting []*seat) bool {
 	} else if b.short.IsZero() {
 		b.short = time.Now()
 	}
-	if longest > maxPreBind || !b.short.IsZero() && time.Since(b.short) > maxAbsence {
+	limit := maxQuorum
+	if slices.ContainsFunc(waiting, func(s *seat) bool { return g.Handle.GetWaitingPod(s.pod.UID) == nil }) {
+		limit = maxAbsence
+	}
+	if longest > maxPreBind || !b.short.IsZero() && time.Since(b.short) > limit {
 		b.short = time.Time{}
 		for _, s := range waiting {
 			s.decide(errTooFew)
+			g.Handle.RejectWaitingPod(s.pod.UID)
 		}
 	}
 	return false
@@ -287,6 +295,7 @@ func (g *Gangs) send(b *binding, waiting []*seat) {
 			g.mu.Lock()
 			if s.decide(err); s.wasSent() && !s.left {
 				b.sent.Insert(s.pod.UID)
+				b.anySent = true
 			}
 			g.mu.Unlock()
 		}

@@ -161,6 +161,7 @@ func (l *Ledger) Sweep(ctx context.Context) {
 		wasSpent := e.spent
 		if e.spent = expired || idle > settleTime; e.spent && !wasSpent {
 			opened = append(opened, e.node)
+			l.Waiting.Retry(pod) // That attempt either uses the nomination or ends it.
 		}
 		if (expired || e.spent && e.refused || idle > maxIdle) && l.IsOurs(pod) {
 			over = append(over, pod)

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/fake"
@@ -72,6 +73,8 @@ type handle struct {
 
 func (h *handle) ClientSet() kubernetes.Interface                        { return h.client }
 func (h *handle) SharedInformerFactory() informers.SharedInformerFactory { return h.informers }
+func (h *handle) GetWaitingPod(types.UID) fwk.WaitingPod                 { return nil }
+func (h *handle) RejectWaitingPod(types.UID) bool                        { return false }
 func (h *handle) NominatedPodsForNode(string) []fwk.PodInfo              { return nil }
 func (h *handle) SnapshotSharedLister() fwk.SharedLister                 { return snapshot{handle: h} }
 func (h *handle) PodGroupManager() fwk.PodGroupManager                   { return groupManager{handle: h} }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
@@ -250,4 +251,18 @@ func TestAMemberWhoseBindingFailsFindsItsRoomAgain(t *testing.T) {
 	release()
 	f.givesNoDeviceTwice(members...)
 	f.WaitUnschedulable(rival)
+}
+
+func TestAGangThatFailsWholeKeepsNoNode(t *testing.T) {
+	f := newFaulty(t, sandbox.SchedulerOptions{})
+	f.Timeout = 25 * time.Second // A node is kept for a minute.
+	f.node(harness.Zones(8, 8), gpus(1, 1))
+	waitHeld, release := f.hold(http.StatusInternalServerError, func(r sandbox.Request) bool {
+		return r.Method == http.MethodPut && strings.Contains(r.Path, "/resourceclaims/")
+	})
+	f.burst(2, 4, f.withGPUs(1), f.Gang("gang", 2, ""))
+	waitHeld(2)
+	f.Must(f.Client.ResourceV1().DeviceClasses().Delete(t.Context(), gpu.Name, metav1.DeleteOptions{}))
+	release()
+	f.WaitRunning(f.create(pods.Pinned("other", 8)))
 }
