@@ -172,3 +172,11 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	}
 	return ctx.Err() == nil
 }
+
+// WithPodGroups returns the options for a cluster that serves PodGroups.
+func WithPodGroups() Options {
+	return Options{
+		EmulatedVersion: "1.37", FeatureGates: map[string]bool{"GenericWorkload": true},
+		APIServerFlags: []string{"--runtime-config=scheduling.k8s.io/v1beta1=true"},
+	}
+}

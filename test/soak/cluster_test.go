@@ -82,7 +82,7 @@ func nodeSpec(policy, scope string) sandbox.NodeSpec {
 }
 
 func startCluster(t *testing.T) *cluster {
-	options := harness.WithPodGroups()
+	options := sandbox.WithPodGroups()
 	options.Bin = *bin
 	c := &cluster{Harness: harness.Own(t, options)}
 	// An informer that has failed again and again waits up to a minute, and so may a rejection back-off.

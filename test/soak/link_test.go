@@ -103,7 +103,7 @@ func (l *link) RoundTrip(request *http.Request) (*http.Response, error) {
 		lag = l.noteBinding(path.Base(path.Dir(request.URL.Path)))
 	}
 	time.Sleep(l.left(&l.slowUntil))
-	if request.Method == http.MethodPut && strings.Contains(request.URL.Path, "/resourceclaims/") && rand.IntN(3) == 0 {
+	if request.Method == http.MethodPut && strings.Contains(request.URL.Path, "/resourceclaims/") && rand.IntN(2) == 0 {
 		time.Sleep(l.left(&l.slowClaimsUntil))
 	}
 

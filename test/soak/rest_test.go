@@ -41,7 +41,6 @@ func (w *workload) waitForRest() (list []v1.Pod) {
 		}
 		return w.c.schedulersAreSettled()
 	})
-	w.c.SparesBystanders()
 	return list
 }
 

@@ -62,6 +62,7 @@ func TestFaults(t *testing.T) {
 	// Rejections are traced even if the run ends early.
 	defer func() {
 		faults.Wait()
+		c.SparesBystanders()
 		causes := traceRejections(c, w)
 		t.Logf("seed %d, %v\npods: %d created, %d bound by numafit\nchecked: %s\nfaults: %s\nrejections: %s",
 			*seed, time.Since(began).Round(time.Second), w.created, c.boundPods(), w.tally, injected, causes)
@@ -85,7 +86,9 @@ func TestFaults(t *testing.T) {
 			w.probe(randomProbe(random, len(w.jobs)), randomDelay(random, c))
 		}
 		w.turnAway(randomProbe(random, len(w.jobs)))
+		w.rush(random)
 	}
+	w.waitForRest()
 }
 
 // counts are numbers by name.

@@ -3,6 +3,7 @@ package soak
 import (
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/claims"
+	"github.com/numafit/numafit/internal/sandbox/pods"
 )
 
 // backlog is how many pods are kept waiting. It is more than the idle nodes could take, so some
@@ -187,4 +189,22 @@ func (w *workload) delete(pod *v1.Pod, options metav1.DeleteOptions) {
 
 func (c *cluster) node(name string) *node {
 	return c.nodes[slices.IndexFunc(c.nodes, func(n *node) bool { return n.Name == name })]
+}
+
+// rush has many pods with claims wait, and then makes room for all at once while claims are slow.
+func (w *workload) rush(random *rand.Rand) {
+	for added := 0; added < 16; {
+		if j := randomJob(random, len(w.jobs), w.c.nodes); len(j.pod.Spec.ResourceClaims) > 0 {
+			pods.PriorityClass(politeClass)(j.pod)
+			added += len(w.create(j))
+		}
+	}
+	list := w.waitForRest()
+	slow := w.c.bothSchedulers((*link).slowClaimsFor, 3*time.Second)
+	for i := range list {
+		if !isWaiting(&list[i]) {
+			w.end(&list[i], isDeleted)
+		}
+	}
+	slow()
 }

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 )
 
@@ -137,28 +138,31 @@ func (l *Ledger) releaseClaims(ctx context.Context, pod *v1.Pod) error {
 	for _, seen := range l.heldBy(pod) {
 		claim, err := l.readClaim(ctx, seen)
 		if err == nil && claim != nil && isHeld(claim, pod) {
-			claim, err = l.releaseClaim(ctx, pod, claim)
+			err = l.releaseClaim(ctx, pod, claim)
 		}
 		if err != nil {
 			return err
 		}
-		if claim != nil {
-			_ = l.claims.AssumeClaimAfterAPICall(claim) // It fails only if the watch has shown a newer version.
-		}
+	}
+	// The change must not be assumed. The stock plugin could restore the claim's older version, and
+	// would then miss its next allocation.
+	err = wait.PollUntilContextCancel(ctx, watchPoll, true, func(context.Context) (bool, error) { return len(l.heldBy(pod)) == 0, nil })
+	if err != nil {
+		return fmt.Errorf("waiting for the watch to show that pod %s has no devices: %w", klog.KObj(pod), err)
 	}
 	return nil
 }
 
 // releaseClaim takes a pod off a claim, and deallocates the claim if that leaves it with no user.
-func (l *Ledger) releaseClaim(ctx context.Context, pod *v1.Pod, claim *resourceapi.ResourceClaim) (*resourceapi.ResourceClaim, error) {
+func (l *Ledger) releaseClaim(ctx context.Context, pod *v1.Pod, claim *resourceapi.ResourceClaim) error {
 	status := &claim.Status
 	if status.ReservedFor = slices.DeleteFunc(status.ReservedFor, names(pod)); len(status.ReservedFor) == 0 {
 		status.Allocation, status.Devices = nil, nil
 	}
 	updated, err := l.client.ResourceV1().ResourceClaims(claim.Namespace).UpdateStatus(ctx, claim, metav1.UpdateOptions{})
 	if err != nil {
-		return nil, fmt.Errorf("releasing claim %s: %w", klog.KObj(claim), err)
+		return fmt.Errorf("releasing claim %s: %w", klog.KObj(claim), err)
 	}
 	l.Released(pod, updated)
-	return updated, nil
+	return nil
 }

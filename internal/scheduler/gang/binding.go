@@ -55,6 +55,8 @@ type binding struct {
 	// anySent is set once a member may be bound. failed has the members that nodes are kept for.
 	anySent bool
 	failed  []types.UID
+	// running is set while a goroutine looks after the seats.
+	running bool
 	// short is since when the framework has had too few members reserved.
 	short time.Time
 }
@@ -105,11 +107,15 @@ func (m *Member) Reserve(nodeName string) {
 	g, name := m.Gangs, waitlist.GroupOf(m.pod)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.bindings[name] == nil {
-		g.bindings[name] = &binding{name: name, sent: sets.New[types.UID]()}
-		go g.run(g.bindings[name])
+	b := g.bindings[name]
+	if b == nil {
+		b = &binding{name: name, sent: sets.New[types.UID]()}
+		g.bindings[name] = b
 	}
-	g.bindings[name].seats = append(g.bindings[name].seats, m.seat)
+	if b.seats = append(b.seats, m.seat); !b.running {
+		b.running = true
+		go g.run(b)
+	}
 }
 
 // PreBind waits until the member may be bound.
@@ -180,21 +186,22 @@ func (g *Gangs) countsOf(b *binding) (minCount, scheduled int, bound sets.Set[ty
 	return minCount, state.ScheduledPodsCount(), state.AssignedPods()
 }
 
-// run looks after a binding for as long as it has seats.
+// run looks after a binding for as long as any of its seats is open.
 func (g *Gangs) run(b *binding) {
 	for {
-		time.Sleep(poll)
 		g.mu.Lock()
 		waiting := slices.DeleteFunc(slices.Clone(b.seats), func(s *seat) bool { return !s.isOpen() })
-		over, enough := len(b.seats) == 0, len(waiting) > 0 && g.hasEnough(b, waiting)
+		b.running = len(waiting) > 0
+		running, enough := b.running, b.running && g.hasEnough(b, waiting)
 		g.mu.Unlock()
-		if over {
+		if !running {
 			return
 		}
 		if enough {
 			g.check(waiting)
 			g.send(b, waiting)
 		}
+		time.Sleep(poll)
 	}
 }
 

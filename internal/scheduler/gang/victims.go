@@ -120,7 +120,7 @@ func (m *Member) reprieve(ctx context.Context, q fit.Question) *fwk.Status {
 	return nil
 }
 
-// KeptNominations follows an attempt that has placed nobody and evicted nobody. It returns
+// KeptNominations follows a first trial that has failed. It returns
 // the members' nominations if they still wait for the room of earlier victims, or else nil.
 func (g *Gangs) KeptNominations(ctx context.Context, state fwk.PodGroupCycleState) map[types.NamespacedName]*fwk.NominatingInfo {
 	data, _ := state.Read(stateKey)

@@ -217,7 +217,7 @@ func (p *plugin) PostFilter(ctx context.Context, state fwk.CycleState, pod *v1.P
 	return result, status
 }
 
-// PodGroupPostFilter is PostFilter for a pod group, which gets no earmark.
+// PodGroupPostFilter is PostFilter for a pod group, which gets no earmark. It runs before the stock preemption.
 func (p *plugin) PodGroupPostFilter(ctx context.Context, state fwk.PodGroupCycleState, group fwk.PodGroupInfo, _ fwk.PodGroupSchedulingFunc) (*fwk.PodGroupPostFilterResult, *fwk.Status) {
 	for _, pod := range group.GetUnscheduledPods() {
 		p.ledger.Refused(pod)

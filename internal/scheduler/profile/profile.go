@@ -38,10 +38,11 @@ func isAll(p configv1.Plugin) bool  { return p.Name == "*" }
 // complete rewrites a profile that names the plugin anywhere. The plugin comes last at
 // each extension point, so that it sees only the nodes that the stock plugins pass.
 // At reserve it comes first, to choose DRA devices before the stock plugin reserves them.
+// So it does at podGroupPostFilter, where the stock preemption often lets no later plugin run.
 func complete(p *configv1.Plugins) {
-	needed := []*configv1.PluginSet{&p.PreEnqueue, &p.PreFilter, &p.PostFilter, &p.PodGroupPostFilter, &p.PreScore, &p.Permit, &p.PreBind, &p.PostBind}
+	needed := []*configv1.PluginSet{&p.PreEnqueue, &p.PreFilter, &p.PostFilter, &p.PreScore, &p.Permit, &p.PreBind, &p.PostBind}
 	named := func(set *configv1.PluginSet) bool { return slices.ContainsFunc(set.Enabled, isOurs) }
-	if !slices.ContainsFunc(append(needed, &p.MultiPoint, &p.Filter, &p.Score, &p.Reserve), named) {
+	if !slices.ContainsFunc(append(needed, &p.MultiPoint, &p.Filter, &p.Score, &p.Reserve, &p.PodGroupPostFilter), named) {
 		return
 	}
 	runsAt := func(set *configv1.PluginSet) bool {
@@ -68,8 +69,9 @@ func complete(p *configv1.Plugins) {
 			set.Enabled = append(set.Enabled, entry)
 		}
 	}
-	p.Reserve.Enabled = slices.Insert(slices.DeleteFunc(p.Reserve.Enabled, isOurs), 0, entry)
-	p.Reserve.Disabled = slices.DeleteFunc(p.Reserve.Disabled, isOurs)
+	for _, set := range []*configv1.PluginSet{&p.Reserve, &p.PodGroupPostFilter} {
+		set.Enabled, set.Disabled = slices.Insert(slices.DeleteFunc(set.Enabled, isOurs), 0, entry), slices.DeleteFunc(set.Disabled, isOurs)
+	}
 }
 
 // Facts is what the plugin needs to know of the profile that it runs in.

@@ -22,7 +22,7 @@ var (
 	bin      = flag.String("bin", "bin", "the folder with the built commands")
 	sizes    = flag.String("nodes", "500,5000", "the sizes of the clusters on the stand-in API server")
 	realSize = flag.Int("real-nodes", 1000, "the size of the cluster on the real API server, or 0 for none")
-	only     = flag.String("only", "replicas,mixed,start,memory,capacity,waiting", "the parts to run")
+	only     = flag.String("only", "replicas,mixed,start,memory,capacity,waiting,gangs", "the parts to run")
 	rounds   = flag.Int("rounds", 24, "the rounds in which each scheduler places 250 pods, or follows 40")
 	starts   = flag.Int("starts", 3, "how often each scheduler is started")
 	against  = flag.String("against", "", "the bin folder of another build, to stand with its plugin on in place of the scheduler without the plugin")
@@ -44,17 +44,18 @@ func main() {
 type part struct {
 	name    string
 	measure func(context.Context, *cluster, *column) error
-	// standInOnly is set if the part would take the real API server too long.
-	standInOnly bool
+	// servers are those that the part runs on. Most would take the real one too long.
+	servers []server
 }
 
 var parts = []part{
-	{name: "replicas", measure: replicas.measure, standInOnly: true},
-	{name: "mixed", measure: mixed.measure},
-	{name: "start", measure: measureStart},
-	{name: "memory", measure: measureMemory, standInOnly: true},
-	{name: "capacity", measure: measureCapacity, standInOnly: true},
-	{name: "waiting", measure: measureWaiting, standInOnly: true},
+	{"replicas", replicas.measure, []server{standInServer}},
+	{"mixed", mixed.measure, []server{standInServer, realAPIServer}},
+	{"start", measureStart, []server{standInServer, realAPIServer}},
+	{"memory", measureMemory, []server{standInServer}},
+	{"capacity", measureCapacity, []server{standInServer}},
+	{"waiting", measureWaiting, []server{standInServer}},
+	{"gangs", measureGangs, []server{withPodGroups}},
 }
 
 func run(ctx context.Context) error {
@@ -78,8 +79,9 @@ func run(ctx context.Context) error {
 		columns = append(columns, &column{nodes: size})
 	}
 	if *realSize > 0 {
-		columns = append(columns, &column{nodes: *realSize, onRealServer: true})
+		columns = append(columns, &column{nodes: *realSize, server: realAPIServer})
 	}
+	columns = append(columns, &column{nodes: gangNodes, server: withPodGroups})
 
 	defer func() { fmt.Print(columns) }()
 	for _, col := range columns {
@@ -92,11 +94,12 @@ func run(ctx context.Context) error {
 
 // fillColumn builds one cluster, and runs the parts on it.
 func fillColumn(ctx context.Context, col *column, chosen []part) error {
+	chosen = slices.DeleteFunc(slices.Clone(chosen), func(p part) bool { return !slices.Contains(p.servers, col.server) })
+	if len(chosen) == 0 {
+		return nil
+	}
 	return withCluster(ctx, col, func(ctx context.Context, c *cluster) error {
 		for _, p := range chosen {
-			if p.standInOnly && col.onRealServer {
-				continue
-			}
 			if err := p.measure(ctx, c, col); err != nil {
 				return fmt.Errorf("%s: %w", p.name, err)
 			}
@@ -109,23 +112,28 @@ func fillColumn(ctx context.Context, col *column, chosen []part) error {
 func withCluster(ctx context.Context, col *column, use func(context.Context, *cluster) error) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	box, err := sandbox.Start(ctx, sandbox.Options{Bin: *bin, WithoutControlPlane: !col.onRealServer})
+	options := sandbox.Options{WithoutControlPlane: col.server == standInServer}
+	if col.server == withPodGroups {
+		options = sandbox.WithPodGroups()
+	}
+	options.Bin = *bin
+	box, err := sandbox.Start(ctx, options)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, box.Close()) }()
 
-	var server apiServer
-	if col.onRealServer {
-		server, err = newRealServer(ctx, box)
+	var api apiServer
+	if col.server == standInServer {
+		api, err = newStandIn(ctx, box)
 	} else {
-		server, err = newStandIn(ctx, box)
+		api, err = newRealServer(ctx, box)
 	}
 	if err != nil {
 		return err
 	}
 	log.Printf("%s: filling a cluster", col.title())
-	c, err := newCluster(ctx, box, server, col.nodes)
+	c, err := newCluster(ctx, box, api, col.nodes)
 	if err != nil {
 		return err
 	}

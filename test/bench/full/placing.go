@@ -66,7 +66,7 @@ func (w workload) measure(ctx context.Context, c *cluster, col *column) error {
 			return err
 		}
 		played := *rounds
-		if col.onRealServer {
+		if col.server != standInServer {
 			played = max(played/4, 1) // A pod's life costs that server several times what it costs a scheduler.
 		}
 		name := fmt.Sprint(w.name, "-", col.nodes)

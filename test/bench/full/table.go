@@ -8,23 +8,29 @@ import (
 	"strings"
 )
 
-// table prints as Markdown. Its first column decides the rows.
+// table prints as Markdown.
 type table []*column
 
 // column has the figures of one cluster.
 type column struct {
-	nodes        int
-	onRealServer bool
-	cells        []cell
+	nodes  int
+	server server
+	cells  []cell
 }
+
+// server is a kind of API server, as a column's title ends.
+type server string
+
+const (
+	standInServer server = ""
+	realAPIServer server = ", real API server"
+	withPodGroups server = ", real API server with PodGroups"
+)
 
 type cell struct{ row, text string }
 
 func (c *column) title() string {
-	if c.onRealServer {
-		return fmt.Sprintf("%d nodes, real API server", c.nodes)
-	}
-	return fmt.Sprintf("%d nodes", c.nodes)
+	return fmt.Sprintf("%d nodes%s", c.nodes, c.server)
 }
 
 func (c *column) add(row, format string, args ...any) {
@@ -49,6 +55,7 @@ func (c *column) text(row string) string {
 
 func (t table) String() string {
 	var b strings.Builder
+	t = slices.DeleteFunc(slices.Clone(t), func(c *column) bool { return len(c.cells) == 0 })
 	line := func(first string, text func(*column) string) {
 		b.WriteString("| " + first + " |")
 		for _, c := range t {
@@ -58,8 +65,14 @@ func (t table) String() string {
 	}
 	line("Figure", (*column).title)
 	line("---", func(*column) string { return "---" })
-	for _, first := range t[0].cells {
-		line(first.row, func(c *column) string { return c.text(first.row) })
+	printed := map[string]bool{}
+	for _, col := range t {
+		for _, cell := range col.cells {
+			if !printed[cell.row] {
+				printed[cell.row] = true
+				line(cell.row, func(c *column) string { return c.text(cell.row) })
+			}
+		}
 	}
 	return b.String()
 }

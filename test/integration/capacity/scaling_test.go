@@ -91,7 +91,7 @@ func TestUnlikeShapesInTwoPools(t *testing.T) {
 
 func TestAGangGetsNodesForAllItsMembers(t *testing.T) {
 	t.Parallel()
-	c := newCluster(harness.Own(t, harness.WithPodGroups()), autoscaler.Karpenter)
+	c := newCluster(harness.Own(t, sandbox.WithPodGroups()), autoscaler.Karpenter)
 	// The node's totals hold all three members, and its zones two.
 	p := c.addPool("gang", 1, harness.Zones(7, 7))
 	group := &schedulingv1beta1.PodGroup{ObjectMeta: metav1.ObjectMeta{Name: "gang"}}

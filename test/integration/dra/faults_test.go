@@ -32,7 +32,7 @@ type faulty struct {
 
 func newFaulty(t *testing.T, o sandbox.SchedulerOptions) *faulty {
 	t.Parallel()
-	f := &faulty{cluster: &cluster{Harness: prepare(t, harness.WithPodGroups()), nodes: map[string]*sandbox.Node{}}}
+	f := &faulty{cluster: &cluster{Harness: prepare(t, sandbox.WithPodGroups()), nodes: map[string]*sandbox.Node{}}}
 	f.proxy = f.link()
 	o.Kubeconfig = f.proxy.Kubeconfig
 	f.scheduler = f.StartScheduler(o)
@@ -203,6 +203,32 @@ func TestAStrictPodGivesBackTheDevicesOfABindingThatNeverCame(t *testing.T) {
 	f.lands(strict, "cpus [1] devices [1]")
 	f.event(strict, "ClaimReleased")
 	f.spares(other)
+}
+
+// A gang's trial has the stock plugin go back to the claim as its watch last showed it.
+func TestAClaimThatWasGivenBackKeepsItsNextDevice(t *testing.T) {
+	f := newFaulty(t, sandbox.SchedulerOptions{})
+	n := f.node(harness.Zones(8, 8), gpus(1, 1))
+	waitHeld, release := f.hold(http.StatusInternalServerError, func(r sandbox.Request) bool { return strings.HasSuffix(r.Path, "/binding") })
+	member := f.create(pods.Pinned("member", 8, f.withGPUs(1), annotated, f.Gang("gang", 1, "")))
+	waitHeld(1)
+	f.scheduler.Kill()
+	f.WaitRunning(f.Create(pods.Pinned("in-zone-0", 4, pods.OnNode(n.Name))))
+	blocker := f.WaitRunning(f.Create(pods.Pinned("in-zone-1", 8, pods.OnNode(n.Name))))
+	release()
+	// The watch shows each write of a claim only after its reply.
+	f.proxy.Intercept(func(r sandbox.Request) int {
+		if r.Method == http.MethodPut && strings.Contains(r.Path, "/resourceclaims/") {
+			f.blind.Lock()
+			time.AfterFunc(100*time.Millisecond, f.blind.Unlock)
+		}
+		return 0
+	})
+	f.Must(f.scheduler.Restart())
+	f.event(member, "ClaimReleased")
+	f.remove(blocker)
+	f.lands(member, "cpus [1] devices [1]")
+	f.givesNoDeviceTwice(f.create(pods.Pinned("heir", 1, pods.Burstable(), f.withGPUs(1))))
 }
 
 // The framework nominates a pod with a claim before PreBind, and clears no nomination of a pod that never preempts.

@@ -75,7 +75,7 @@ func TestClaimsOn134(t *testing.T) {
 }
 
 func TestClaimsOfGangs(t *testing.T) {
-	run(t, harness.WithPodGroups(), aGangIsAligned, aStrictGangWaitsForAlignment, aStrictGangEvictsEnough,
+	run(t, sandbox.WithPodGroups(), aGangIsAligned, aStrictGangWaitsForAlignment, aStrictGangEvictsEnough,
 		aStrictGangEvictsNoMoreThanItNeeds, aGangSharesAClaim, aSharedClaimMayComeBeforeAMembersOwn, aGangCountsBeforeItSearches)
 }
 

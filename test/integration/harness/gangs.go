@@ -12,14 +12,6 @@ import (
 	"github.com/numafit/numafit/internal/sandbox/pods"
 )
 
-// WithPodGroups returns the options for a cluster that serves PodGroups.
-func WithPodGroups() sandbox.Options {
-	return sandbox.Options{
-		EmulatedVersion: "1.37", FeatureGates: map[string]bool{"GenericWorkload": true},
-		APIServerFlags: []string{"--runtime-config=scheduling.k8s.io/v1beta1=true"},
-	}
-}
-
 // Gang creates a pod group that needs so many members, and returns the option that makes a pod one of them.
 func (h *Harness) Gang(name string, minCount int, priorityClass string) pods.Option {
 	h.T.Helper()

@@ -70,7 +70,7 @@ func TestAsManyReplicasRunAsThePlanPlacesUnderTheStockFilters(t *testing.T) {
 }
 
 func TestAGangOfUnlikeMembersLandsAsPlanned(t *testing.T) {
-	h := harness.Own(t, harness.WithPodGroups())
+	h := harness.Own(t, sandbox.WithPodGroups())
 	h.Adopt(h.StartControllers())
 	node, _ := startNode(h, [2]int{8, 4})
 	h.StartScheduler(sandbox.SchedulerOptions{})

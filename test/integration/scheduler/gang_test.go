@@ -63,7 +63,7 @@ func TestGangs(t *testing.T) {
 		"a member that pins nothing needs no turn":     gangInTurnsWithALauncher,
 		"with the gate off, members wait and say why":  gangWithTheGateOff,
 	} {
-		t.Run(name, func(t *testing.T) { test(newArena(newCluster(harness.Own(t, harness.WithPodGroups())))) })
+		t.Run(name, func(t *testing.T) { test(newArena(newCluster(harness.Own(t, sandbox.WithPodGroups())))) })
 	}
 }
 
