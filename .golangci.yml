@@ -112,8 +112,9 @@ linters:
             - {pkg: k8s.io/klog, desc: a pure package does not log}
             - {pkg: k8s.io/utils/clock, desc: a pure package has no clock}
         scheduler-is-private:
-          files: ["!**/cmd/scheduler/**", "!**/pkg/noderesourcetopology/**", "!**/test/**"]
+          files: ["!**/cmd/scheduler/**", "!**/pkg/noderesourcetopology/**", "!**/internal/scheduler/**", "!**/test/**"]
           deny:
+            - {pkg: github.com/numafit/numafit/internal/scheduler, desc: the programs never import each other}
             - {pkg: github.com/numafit/numafit/pkg/noderesourcetopology, desc: the programs never import each other}
         updater-is-private:
           files: ["!**/cmd/nrt-updater/**", "!**/pkg/nrtupdater/**", "!**/internal/updater/**", "!**/test/**", "!$test"]
@@ -130,7 +131,7 @@ linters:
             - {pkg: github.com/numafit/numafit/internal/cache, desc: only the capacity controller judges pods}
             - {pkg: github.com/numafit/numafit/internal/placement, desc: only the capacity controller judges pods}
         scheduler:
-          files: ["**/cmd/scheduler/**", "**/pkg/noderesourcetopology/**", "**/internal/{feed,emulation,spread,judge,fleet,leader}/**", "**/apis/**"]
+          files: ["**/cmd/scheduler/**", "**/pkg/noderesourcetopology/**", "**/internal/{scheduler,feed,emulation,spread,judge,fleet,leader}/**", "**/apis/**"]
           deny:
             - {pkg: sigs.k8s.io/controller-runtime, desc: the scheduler has its own clients and informers}
         product:

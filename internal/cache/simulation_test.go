@@ -14,7 +14,7 @@ import (
 
 // TestSimulation puts the cache beside the kubelet's real managers and the
 // updater's real logic, shuffles everything that can be shuffled, and adds the
-// faults of simulation_faults_test.go. It holds the cache to its four rules; see
+// faults of simulation_faults_test.go. It holds the cache to the first four rules; see
 // the check methods of world.
 //
 // NUMAFIT_SEED=n replays one run.
