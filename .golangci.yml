@@ -42,98 +42,141 @@ linters:
     # Imports point one way, as the table in docs/architecture.md shows.
     depguard:
       rules:
-        podinfo:
-          files: ["**/internal/podinfo/**", "!$test"]
+        lowest:
+          files: ["**/internal/model/podinfo/**", "**/internal/input/**", "**/apis/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/numafit/numafit/apis/wellknown
           deny:
-            - {pkg: github.com/numafit/numafit, desc: podinfo is the lowest layer}
+            - {pkg: github.com/numafit/numafit, desc: this is the lowest layer}
         numa:
-          files: ["**/internal/numa/**", "!$test"]
+          files: ["**/internal/model/numa/**", "!$test"]
           list-mode: lax
           allow:
-            - github.com/numafit/numafit/internal/podinfo
+            - github.com/numafit/numafit/internal/model/podinfo
           deny:
-            - {pkg: github.com/numafit/numafit, desc: only podinfo lies below the model}
-        on-the-model:
-          files: ["**/internal/nrt/**", "**/internal/orders/**", "**/internal/score/**", "!$test"]
+            - {pkg: github.com/numafit/numafit, desc: one admission needs only the pod}
+        model:
+          files: ["**/internal/model/**", "!$test"]
           list-mode: lax
           allow:
-            - github.com/numafit/numafit/internal/numa
-            - github.com/numafit/numafit/internal/podinfo
-            - github.com/numafit/numafit/internal/quantity
+            - github.com/numafit/numafit/apis/wellknown
+            - github.com/numafit/numafit/internal/model
           deny:
-            - {pkg: github.com/numafit/numafit, desc: only the model lies below this package}
+            - {pkg: github.com/numafit/numafit, desc: the model is the lowest layer}
+        nrt:
+          files: ["**/internal/nrt/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/numafit/numafit/internal/model
+            - github.com/numafit/numafit/internal/input
+            - github.com/numafit/numafit/internal/nrt
+          deny:
+            - {pkg: github.com/numafit/numafit, desc: only the model lies below the format}
         fit:
           files: ["**/internal/fit/**", "!$test"]
           list-mode: lax
           allow:
+            - github.com/numafit/numafit/apis/wellknown
+            - github.com/numafit/numafit/internal/model
             - github.com/numafit/numafit/internal/nrt
-            - github.com/numafit/numafit/internal/numa
-            - github.com/numafit/numafit/internal/orders
-            - github.com/numafit/numafit/internal/podinfo
-            - github.com/numafit/numafit/internal/score
-          deny:
-            - {pkg: github.com/numafit/numafit, desc: fit decides, and knows nothing of where a view comes from}
-        dra:
-          files: ["**/internal/dra/*.go", "!$test"]
-          list-mode: lax
-          allow:
             - github.com/numafit/numafit/internal/fit
-            - github.com/numafit/numafit/internal/numa
-            - github.com/numafit/numafit/internal/orders
-            - github.com/numafit/numafit/internal/podinfo
           deny:
-            - {pkg: github.com/numafit/numafit, desc: dra decides, and knows nothing of where devices come from}
-            - {pkg: k8s.io/kube-scheduler, desc: "kubectl numa decides too, with no scheduler"}
-        state:
-          files: ["**/internal/cache/**", "**/internal/waitlist/**", "**/internal/earmark/**", "!$test"]
+            - {pkg: github.com/numafit/numafit, desc: fit knows nothing of where a view comes from}
+        cache:
+          files: ["**/internal/cache/**", "**/internal/placement/**", "!$test"]
           list-mode: lax
           allow:
+            - github.com/numafit/numafit/apis/wellknown
+            - github.com/numafit/numafit/internal/model
+            - github.com/numafit/numafit/internal/nrt
+            - github.com/numafit/numafit/internal/fit
+          deny:
+            - {pkg: github.com/numafit/numafit, desc: the cache and placement stand side by side on fit}
+        scheduler:
+          files: ["**/internal/scheduler/**", "**/cmd/scheduler/**", "**/pkg/noderesourcetopology/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/numafit/numafit/apis
+            - github.com/numafit/numafit/pkg/noderesourcetopology
+            - github.com/numafit/numafit/internal/model
+            - github.com/numafit/numafit/internal/input
+            - github.com/numafit/numafit/internal/nrt
+            - github.com/numafit/numafit/internal/version
+            - github.com/numafit/numafit/internal/fit
             - github.com/numafit/numafit/internal/cache
-            - github.com/numafit/numafit/internal/fit
+            - github.com/numafit/numafit/internal/placement
+            - github.com/numafit/numafit/internal/scheduler
+          deny:
+            - {pkg: github.com/numafit/numafit, desc: the programs never import each other}
+        updater:
+          files: ["**/internal/updater/**", "**/cmd/nrt-updater/**", "**/pkg/nrtupdater/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/numafit/numafit/pkg/nrtupdater
+            - github.com/numafit/numafit/internal/model
+            - github.com/numafit/numafit/internal/input
             - github.com/numafit/numafit/internal/nrt
-            - github.com/numafit/numafit/internal/numa
-            - github.com/numafit/numafit/internal/orders
-            - github.com/numafit/numafit/internal/podinfo
+            - github.com/numafit/numafit/internal/version
+            - github.com/numafit/numafit/internal/updater
           deny:
-            - {pkg: github.com/numafit/numafit, desc: these hold state, and are fed from above}
-            - {pkg: k8s.io/kube-scheduler, desc: "kubectl numa uses the cache too, with no scheduler"}
-            - {pkg: k8s.io/kubernetes/pkg/scheduler, desc: "kubectl numa uses the cache too, with no scheduler"}
-        placement:
-          files: ["**/internal/placement/**", "!$test"]
+            - {pkg: github.com/numafit/numafit, desc: the updater decides nothing}
+        controller:
+          files: ["**/internal/controller/**", "**/cmd/controller/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/numafit/numafit/apis/wellknown
+            - github.com/numafit/numafit/internal/model
+            - github.com/numafit/numafit/internal/input
+            - github.com/numafit/numafit/internal/nrt
+            - github.com/numafit/numafit/internal/version
+            - github.com/numafit/numafit/internal/fit
+            - github.com/numafit/numafit/internal/cache
+            - github.com/numafit/numafit/internal/placement
+            - github.com/numafit/numafit/internal/controller
           deny:
-            - {pkg: github.com/numafit/numafit/internal/kubectlnuma, desc: the controller uses placement too}
-            - {pkg: k8s.io/kubernetes/pkg/scheduler, desc: the controller uses placement too}
-        pure:
-          files: ["**/internal/{podinfo,numa,orders,score,fit,placement}/**", "!$test"]
+            - {pkg: github.com/numafit/numafit, desc: the programs never import each other}
+        cli:
+          files: ["**/internal/cli/**", "**/cmd/kubectl-numa/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/numafit/numafit/apis
+            - github.com/numafit/numafit/internal/model
+            - github.com/numafit/numafit/internal/input
+            - github.com/numafit/numafit/internal/nrt
+            - github.com/numafit/numafit/internal/version
+            - github.com/numafit/numafit/internal/fit
+            - github.com/numafit/numafit/internal/cache
+            - github.com/numafit/numafit/internal/placement
+            - github.com/numafit/numafit/internal/cli
+            - github.com/numafit/numafit/internal/scheduler/earmark
           deny:
-            - {pkg: k8s.io/client-go, desc: a pure package has no clients}
-            - {pkg: sigs.k8s.io/controller-runtime, desc: a pure package has no clients}
-            - {pkg: k8s.io/kube-scheduler, desc: "kubectl numa decides too, with no scheduler"}
-            - {pkg: k8s.io/klog, desc: a pure package does not log}
-            - {pkg: k8s.io/utils/clock, desc: a pure package has no clock}
-        scheduler-is-private:
-          files: ["!**/cmd/scheduler/**", "!**/pkg/noderesourcetopology/**", "!**/internal/scheduler/**", "!**/test/**"]
+            - {pkg: github.com/numafit/numafit, desc: the programs never import each other}
+        features:
+          files: ["**/internal/scheduler/**", "!**/internal/scheduler/{app,plugin}/**", "!$test"]
           deny:
-            - {pkg: github.com/numafit/numafit/internal/scheduler, desc: the programs never import each other}
-            - {pkg: github.com/numafit/numafit/pkg/noderesourcetopology, desc: the programs never import each other}
-        updater-is-private:
-          files: ["!**/cmd/nrt-updater/**", "!**/pkg/nrtupdater/**", "!**/internal/updater/**", "!**/test/**", "!$test"]
-          deny:
-            - {pkg: github.com/numafit/numafit/pkg/nrtupdater, desc: the programs never import each other}
-            - {pkg: github.com/numafit/numafit/internal/updater, desc: the programs never import each other}
-        controller-is-private:
-          files: ["!**/cmd/controller/**", "!**/internal/controller/**", "!**/test/**"]
-          deny:
-            - {pkg: github.com/numafit/numafit/internal/controller, desc: the programs never import each other}
+            - {pkg: github.com/numafit/numafit/internal/scheduler/plugin, desc: "the plugin calls the features, and never they it"}
+            - {pkg: github.com/numafit/numafit/internal/scheduler/feed, desc: only the plugin starts the feed}
         other-controllers:
           files: ["**/internal/controller/**", "!**/internal/controller/capacity/**", "!$test"]
           deny:
-            - {pkg: github.com/numafit/numafit/internal/cache, desc: only the capacity controller judges pods}
-            - {pkg: github.com/numafit/numafit/internal/placement, desc: only the capacity controller judges pods}
-        scheduler:
-          files: ["**/cmd/scheduler/**", "**/pkg/noderesourcetopology/**", "**/internal/{scheduler,feed,emulation,spread,judge,fleet,leader}/**", "**/apis/**"]
+            - {pkg: github.com/numafit/numafit/internal/cache, desc: only the capacity controller places pods}
+            - {pkg: github.com/numafit/numafit/internal/placement, desc: only the capacity controller places pods}
+        no-framework:
+          files: ["**/internal/{model,nrt,fit,cache,placement}/**", "!$test"]
           deny:
-            - {pkg: sigs.k8s.io/controller-runtime, desc: the scheduler has its own clients and informers}
+            - {pkg: k8s.io/kube-scheduler, desc: the controller decides too and has no scheduler}
+            - {pkg: k8s.io/kubernetes/pkg/scheduler, desc: the controller decides too and has no scheduler}
+        pure:
+          files: ["**/internal/{model,fit,placement}/**", "!**/internal/fit/dra/**", "!$test"]
+          deny:
+            - {pkg: k8s.io/client-go, desc: a pure package has no clients}
+            - {pkg: k8s.io/klog, desc: a pure package does not log}
+            - {pkg: k8s.io/utils/clock, desc: a pure package has no clock}
+        controller-runtime:
+          files: ["!**/cmd/controller/**", "!**/internal/controller/**", "!**/test/**"]
+          deny:
+            - {pkg: sigs.k8s.io/controller-runtime, desc: only the controller uses it}
         product:
           files: ["!**/cmd/sandbox/**", "!**/internal/sandbox/**", "!**/test/**", "!$test"]
           deny:

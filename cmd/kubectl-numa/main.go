@@ -11,7 +11,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // As kubectl has them.
 
-	"github.com/numafit/numafit/internal/kubectlnuma"
+	"github.com/numafit/numafit/internal/cli"
 )
 
 func main() {
@@ -21,5 +21,5 @@ func main() {
 	if filepath.Base(os.Args[0]) == "kubectl_complete-numa" {
 		args = append([]string{cobra.ShellCompRequestCmd}, args...)
 	}
-	os.Exit(kubectlnuma.Run(context.Background(), args, genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr}))
+	os.Exit(cli.Run(context.Background(), args, genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr}))
 }

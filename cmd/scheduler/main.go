@@ -12,8 +12,8 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/version"  // kubernetes_build_info
 	"k8s.io/kubernetes/cmd/kube-scheduler/app"
 
-	"github.com/numafit/numafit/internal/emulation"
-	"github.com/numafit/numafit/internal/spread"
+	"github.com/numafit/numafit/internal/scheduler/emulation"
+	"github.com/numafit/numafit/internal/scheduler/spread"
 	"github.com/numafit/numafit/pkg/noderesourcetopology"
 )
 

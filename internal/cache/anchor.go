@@ -3,7 +3,7 @@ package cache
 import (
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/model/orders"
 )
 
 // Anchor ties a pod that another process placed to the zones of its DRA devices, as

@@ -7,7 +7,7 @@ import (
 	"github.com/k8stopologyawareschedwg/podfingerprint"
 
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/model/orders"
 )
 
 const (

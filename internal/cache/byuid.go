@@ -2,8 +2,8 @@ package cache
 
 import (
 	"github.com/numafit/numafit/internal/fit"
+	"github.com/numafit/numafit/internal/model/orders"
 	"github.com/numafit/numafit/internal/nrt"
-	"github.com/numafit/numafit/internal/orders"
 )
 
 // byUID tracks pods under an NRT that lists each pod with what it holds.

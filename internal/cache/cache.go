@@ -13,8 +13,8 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/numafit/numafit/internal/fit"
+	"github.com/numafit/numafit/internal/model/orders"
 	"github.com/numafit/numafit/internal/nrt"
-	"github.com/numafit/numafit/internal/orders"
 )
 
 // Grace is how long a deleted NRT still counts and, by default, how long a new

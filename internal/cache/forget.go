@@ -3,7 +3,7 @@ package cache
 import (
 	"slices"
 
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/model/orders"
 )
 
 // maxInfluential bounds the ended pods that are remembered only for their effect on others.

@@ -9,8 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/numafit/numafit/internal/model/orders"
 	"github.com/numafit/numafit/internal/nrt"
-	"github.com/numafit/numafit/internal/orders"
 )
 
 // NRT is a NodeResourceTopology after decoding.

@@ -10,8 +10,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/numa"
-	"github.com/numafit/numafit/internal/podinfo"
+	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/podinfo"
 )
 
 // pod is what the cache knows of a pod on a node.

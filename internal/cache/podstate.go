@@ -3,7 +3,7 @@ package cache
 import (
 	"strings"
 
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/model/orders"
 )
 
 // podState is everything about a pod on a node that changes. The cache's safety

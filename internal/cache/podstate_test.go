@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/model/orders"
 )
 
 const now orders.Tick = 7

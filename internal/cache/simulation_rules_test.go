@@ -7,7 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/numa"
+	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 	"github.com/numafit/numafit/test/fixture"
 )

@@ -2,7 +2,7 @@ package cache
 
 import (
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/model/orders"
 )
 
 // A tracker is one way of knowing which pods a node's NRT reports. There are three:

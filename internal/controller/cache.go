@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	nfd "sigs.k8s.io/node-feature-discovery/api/nfd/v1alpha1"
 
-	"github.com/numafit/numafit/internal/controller/nodefeature"
+	"github.com/numafit/numafit/internal/controller/nfd/nodefeature"
 )
 
 // cacheOptions describe a cache that is small, and whose readers share its

@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/numafit/numafit/internal/numa"
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/orders"
 )
 
 // A node refuses a pod if any possible order of events goes wrong. That is enough to

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/numafit/numafit/internal/numa"
-	"github.com/numafit/numafit/internal/orders"
-	"github.com/numafit/numafit/internal/score"
+	"github.com/numafit/numafit/internal/fit/score"
+	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/orders"
 )
 
 // Question asks whether a pod fits a node. Only Signature is required.

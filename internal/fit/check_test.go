@@ -6,9 +6,9 @@ import (
 
 	"github.com/numafit/numafit/internal/cache"
 	"github.com/numafit/numafit/internal/fit"
+	"github.com/numafit/numafit/internal/fit/score"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
 	"github.com/numafit/numafit/internal/sandbox/pods"
-	"github.com/numafit/numafit/internal/score"
 	"github.com/numafit/numafit/test/fixture"
 )
 

@@ -5,8 +5,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/numafit/numafit/internal/numa"
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/orders"
 )
 
 // InTheWay returns the pods that have to end before a pod fits the node's zones,

@@ -1,6 +1,6 @@
 package fit
 
-import "github.com/numafit/numafit/internal/orders"
+import "github.com/numafit/numafit/internal/model/orders"
 
 // Fate tells what the node's kubelet does with a pod that is bound to it now.
 // Back-offs, alignment annotations and numafit's other own refusals play no part.

@@ -3,8 +3,8 @@ package fit
 import (
 	"slices"
 
-	"github.com/numafit/numafit/internal/orders"
-	"github.com/numafit/numafit/internal/score"
+	"github.com/numafit/numafit/internal/fit/score"
+	"github.com/numafit/numafit/internal/model/orders"
 )
 
 // maxTurnChecks bounds the search for an order of admission on one node.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/numafit/numafit/internal/cache"
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/model/orders"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 	"github.com/numafit/numafit/test/fixture"

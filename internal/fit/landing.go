@@ -3,8 +3,8 @@ package fit
 import (
 	"slices"
 
-	"github.com/numafit/numafit/internal/numa"
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/orders"
 )
 
 // Landing is where the kubelet puts each of a pod's containers, in the likeliest

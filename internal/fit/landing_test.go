@@ -5,8 +5,8 @@ import (
 
 	"github.com/numafit/numafit/internal/cache"
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/numa"
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/orders"
 	"github.com/numafit/numafit/test/fixture"
 )
 

@@ -3,7 +3,7 @@ package fit
 import (
 	"slices"
 
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/model/orders"
 )
 
 // Nominee is a pod that is nominated for a node, and gets its room first.

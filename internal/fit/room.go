@@ -1,8 +1,8 @@
 package fit
 
 import (
-	"github.com/numafit/numafit/internal/numa"
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/orders"
 )
 
 // A pod fits only if it does in the likeliest order of events. So the room that

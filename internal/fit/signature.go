@@ -8,8 +8,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/numafit/numafit/internal/numa"
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/orders"
 )
 
 // AlignmentAnnotation sets the least alignment that a pod accepts, whatever the

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/numafit/numafit/internal/numa"
-	"github.com/numafit/numafit/internal/orders"
-	"github.com/numafit/numafit/internal/score"
+	"github.com/numafit/numafit/internal/fit/score"
+	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/orders"
 )
 
 // Cause says why a verdict is not that the pod fits.

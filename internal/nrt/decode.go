@@ -11,7 +11,7 @@ import (
 	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
 	"k8s.io/utils/cpuset"
 
-	"github.com/numafit/numafit/internal/numa"
+	"github.com/numafit/numafit/internal/model/numa"
 )
 
 // Decoder turns objects into snapshots, and gives identical nodes one Machine. The

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/numafit/numafit/internal/numa"
+	"github.com/numafit/numafit/internal/model/numa"
 )
 
 // The devices attribute has one record for each resource and set of zones.

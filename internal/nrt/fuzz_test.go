@@ -11,8 +11,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/numafit/numafit/internal/numa"
-	"github.com/numafit/numafit/internal/quantity"
+	"github.com/numafit/numafit/internal/input/quantity"
+	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/test/fuzzbound"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/numafit/numafit/internal/numa"
+	"github.com/numafit/numafit/internal/model/numa"
 )
 
 // This file works out which feature gates are on in a kubelet. Its configuration

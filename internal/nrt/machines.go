@@ -11,7 +11,7 @@ import (
 	"sync"
 	"weak"
 
-	"github.com/numafit/numafit/internal/numa"
+	"github.com/numafit/numafit/internal/model/numa"
 )
 
 // machineCache finds a Machine that was built earlier. It holds machines weakly,

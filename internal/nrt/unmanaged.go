@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/numafit/numafit/internal/numa"
+	"github.com/numafit/numafit/internal/model/numa"
 )
 
 // With the CPU manager off a Machine has no CPUs, since no verdict depends on them.

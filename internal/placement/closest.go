@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/numafit/numafit/internal/numa"
+	"github.com/numafit/numafit/internal/model/numa"
 )
 
 // maxClosest is on how many nodes a search tries its candidates.

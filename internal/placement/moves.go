@@ -10,7 +10,7 @@ import (
 	"k8s.io/kubernetes/pkg/apis/scheduling"
 
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/podinfo"
+	"github.com/numafit/numafit/internal/model/podinfo"
 )
 
 const (

@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/numafit/numafit/internal/fit"
+	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/nrt"
-	"github.com/numafit/numafit/internal/numa"
-	"github.com/numafit/numafit/internal/podinfo"
 )
 
 // Fleet is the nodes of a cluster that pods can be put to.

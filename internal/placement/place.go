@@ -7,8 +7,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/numafit/numafit/internal/numa"
-	"github.com/numafit/numafit/internal/score"
+	"github.com/numafit/numafit/internal/fit/score"
+	"github.com/numafit/numafit/internal/model/numa"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelper "k8s.io/component-helpers/resource"
 
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/placement"
-	"github.com/numafit/numafit/internal/podinfo"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 )
 

@@ -12,7 +12,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/component-helpers/scheduling/corev1"
 
-	"github.com/numafit/numafit/internal/podinfo"
+	"github.com/numafit/numafit/internal/model/podinfo"
 )
 
 // This file words the stock filters' refusals, and counts a node's totals. Unlike

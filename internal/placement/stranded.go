@@ -6,7 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/podinfo"
+	"github.com/numafit/numafit/internal/model/podinfo"
 )
 
 // This file defines "free" and "stranded", for kubectl numa and the scheduler's metrics alike.

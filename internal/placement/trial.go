@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/numa"
-	"github.com/numafit/numafit/internal/score"
+	"github.com/numafit/numafit/internal/fit/score"
+	"github.com/numafit/numafit/internal/model/numa"
 )
 
 // The scheduler places all members of a gang before it binds any, so it cannot wait

@@ -9,8 +9,8 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
+	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/nrt"
-	"github.com/numafit/numafit/internal/numa"
 	"github.com/numafit/numafit/internal/updater/checkpoint"
 	"github.com/numafit/numafit/internal/updater/kubeletconfig"
 	"github.com/numafit/numafit/internal/updater/kubeletfiles"

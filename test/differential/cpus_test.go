@@ -15,7 +15,7 @@ import (
 	"k8s.io/utils/cpuset"
 	"pgregory.net/rapid"
 
-	"github.com/numafit/numafit/internal/numa"
+	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 )
 

@@ -9,8 +9,8 @@ import (
 	"k8s.io/utils/cpuset"
 	"pgregory.net/rapid"
 
+	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/nrt"
-	"github.com/numafit/numafit/internal/numa"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/numafit/numafit/internal/numa"
+	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 )
@@ -87,7 +87,7 @@ func (j *judge) work(p *v1.Pod) uint64 {
 	return after.Mallocs - before.Mallocs
 }
 
-// BenchmarkHintTime measures what each kind of step costs the kubelet, for the constants in internal/numa/stall.go.
+// BenchmarkHintTime measures what each kind of step costs the kubelet, for the constants in internal/model/numa/stall.go.
 func BenchmarkHintTime(b *testing.B) {
 	pages, onePage := hugePages(kubelet.GiB, 4), pods.Amount("hugepages-1Gi", "1Gi")
 	for _, c := range []struct {

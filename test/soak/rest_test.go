@@ -9,8 +9,8 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/numafit/numafit/internal/earmark"
 	"github.com/numafit/numafit/internal/sandbox"
+	"github.com/numafit/numafit/internal/scheduler/earmark"
 )
 
 // waitForRest waits, while no pod is created or ended, until every pod runs or is one that no

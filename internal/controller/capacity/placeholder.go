@@ -18,8 +18,8 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/numafit/numafit/internal/controller/config"
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/placement"
-	"github.com/numafit/numafit/internal/podinfo"
 )
 
 const (

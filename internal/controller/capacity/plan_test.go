@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/numa"
+	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 	"github.com/numafit/numafit/test/autoscaler"
 	"github.com/numafit/numafit/test/fixture"

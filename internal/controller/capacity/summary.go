@@ -15,8 +15,8 @@ import (
 
 	"github.com/numafit/numafit/internal/controller/config"
 	"github.com/numafit/numafit/internal/fit"
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/placement"
-	"github.com/numafit/numafit/internal/podinfo"
 )
 
 // summary is what the controller keeps of a pod. Even a trimmed v1.Pod takes

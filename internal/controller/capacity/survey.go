@@ -11,8 +11,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/numafit/numafit/internal/cache"
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/placement"
-	"github.com/numafit/numafit/internal/podinfo"
 )
 
 const (

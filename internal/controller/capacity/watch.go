@@ -18,7 +18,7 @@ import (
 
 	"github.com/numafit/numafit/internal/cache"
 	"github.com/numafit/numafit/internal/nrt"
-	"github.com/numafit/numafit/internal/topologywatch"
+	"github.com/numafit/numafit/internal/nrt/topologywatch"
 )
 
 // pendingIndex finds the waiting pods and the placeholders, so that a pass with

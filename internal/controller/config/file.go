@@ -12,7 +12,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/numafit/numafit/internal/textfile"
+	"github.com/numafit/numafit/internal/input/textfile"
 )
 
 func (c *Config) readFile(path string) error {

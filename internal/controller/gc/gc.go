@@ -28,7 +28,7 @@ import (
 
 	"github.com/numafit/numafit/internal/controller/config"
 	"github.com/numafit/numafit/internal/controller/metrics"
-	"github.com/numafit/numafit/internal/controller/nodefeature"
+	"github.com/numafit/numafit/internal/controller/nfd/nodefeature"
 	"github.com/numafit/numafit/internal/controller/pool"
 )
 

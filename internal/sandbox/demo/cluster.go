@@ -15,11 +15,11 @@ import (
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/utils/cpuset"
 
+	"github.com/numafit/numafit/internal/cli/zonebars"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 	"github.com/numafit/numafit/internal/sandbox/saved"
-	"github.com/numafit/numafit/internal/zonebars"
 )
 
 const (

@@ -14,9 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/numafit/numafit/internal/cli/zonebars"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/pods"
-	"github.com/numafit/numafit/internal/zonebars"
 )
 
 // A round is over when every pod has its answer and nothing has changed for a while: a short

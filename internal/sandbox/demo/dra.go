@@ -12,9 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/cpuset"
 
+	"github.com/numafit/numafit/internal/cli/zonebars"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/claims"
-	"github.com/numafit/numafit/internal/zonebars"
 )
 
 // drivers returns a DRA driver for each kind of device, or none if device plugins serve them.

@@ -8,8 +8,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/numafit/numafit/internal/cli/zonebars"
 	"github.com/numafit/numafit/internal/sandbox"
-	"github.com/numafit/numafit/internal/zonebars"
 )
 
 // finishAnnotation tells a running pod to succeed after a duration, since no container runs that could exit.

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	corehelper "k8s.io/kubernetes/pkg/apis/core/v1/helper"
 
-	"github.com/numafit/numafit/internal/quantity"
+	"github.com/numafit/numafit/internal/input/quantity"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
 	"github.com/numafit/numafit/internal/sandbox/pods"

@@ -8,9 +8,9 @@ import (
 
 	"k8s.io/utils/cpuset"
 
+	"github.com/numafit/numafit/internal/cli/zonebars"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
-	"github.com/numafit/numafit/internal/zonebars"
 )
 
 type screen struct {

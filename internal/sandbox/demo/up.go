@@ -15,9 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/numafit/numafit/internal/cli/zonebars"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/pods"
-	"github.com/numafit/numafit/internal/zonebars"
 )
 
 // Up keeps a cluster running until the context is cancelled, and tells what becomes of each pod.

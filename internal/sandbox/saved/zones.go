@@ -6,8 +6,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/numafit/numafit/internal/numa"
-	"github.com/numafit/numafit/internal/podinfo"
+	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/podinfo"
 )
 
 // zonesOf returns the IDs of the zones that each of a pod's containers had, and under the empty name

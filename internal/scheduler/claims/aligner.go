@@ -20,9 +20,9 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
 
 	"github.com/numafit/numafit/apis/config"
-	"github.com/numafit/numafit/internal/dra"
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/numa"
+	"github.com/numafit/numafit/internal/fit/dra"
+	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/scheduler/claims/handover"
 )
 

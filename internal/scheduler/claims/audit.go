@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/dynamic-resource-allocation/structured"
 
-	"github.com/numafit/numafit/internal/dra"
 	"github.com/numafit/numafit/internal/fit"
+	"github.com/numafit/numafit/internal/fit/dra"
 )
 
 // maxAuditWait is for how long the watches of pods and claims may be behind an NRT.

@@ -21,7 +21,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
 	"k8s.io/utils/clock"
 
-	"github.com/numafit/numafit/internal/dra"
+	"github.com/numafit/numafit/internal/fit/dra"
 	"github.com/numafit/numafit/internal/scheduler/claims/handover"
 )
 

@@ -6,10 +6,10 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/numafit/numafit/internal/dra"
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/numa"
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/fit/dra"
+	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/orders"
 )
 
 // Pod is one pod's claims in one scheduling attempt. A nil *Pod has nothing to align.

@@ -7,9 +7,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"github.com/numafit/numafit/internal/dra"
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/score"
+	"github.com/numafit/numafit/internal/fit/dra"
+	"github.com/numafit/numafit/internal/fit/score"
 )
 
 // preference is the search for one aligned node, on behalf of a pod that is not strict.

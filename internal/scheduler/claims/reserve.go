@@ -14,7 +14,7 @@ import (
 
 	"github.com/numafit/numafit/internal/cache"
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/model/orders"
 	"github.com/numafit/numafit/internal/scheduler/claims/handover"
 )
 

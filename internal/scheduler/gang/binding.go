@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/waitlist"
+	"github.com/numafit/numafit/internal/scheduler/waitlist"
 )
 
 // Each member is charged to its node when it is reserved for real. It then goes through

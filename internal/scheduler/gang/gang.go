@@ -24,10 +24,10 @@ import (
 
 	"github.com/numafit/numafit/internal/cache"
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/model/orders"
 	"github.com/numafit/numafit/internal/scheduler/claims"
 	"github.com/numafit/numafit/internal/scheduler/preemption"
-	"github.com/numafit/numafit/internal/waitlist"
+	"github.com/numafit/numafit/internal/scheduler/waitlist"
 )
 
 const stateKey fwk.StateKey = "numafit.io/trial"

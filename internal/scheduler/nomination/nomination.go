@@ -26,9 +26,9 @@ import (
 	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
 
-	"github.com/numafit/numafit/internal/earmark"
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/waitlist"
+	"github.com/numafit/numafit/internal/scheduler/earmark"
+	"github.com/numafit/numafit/internal/scheduler/waitlist"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 	"github.com/numafit/numafit/internal/scheduler/nomination"
-	"github.com/numafit/numafit/internal/waitlist"
+	"github.com/numafit/numafit/internal/scheduler/waitlist"
 	"github.com/numafit/numafit/test/fixture"
 )
 

@@ -8,8 +8,8 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/numafit/numafit/internal/cache"
-	"github.com/numafit/numafit/internal/dra"
 	"github.com/numafit/numafit/internal/fit"
+	"github.com/numafit/numafit/internal/fit/dra"
 	"github.com/numafit/numafit/internal/scheduler/claims"
 )
 

@@ -10,10 +10,10 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/model/orders"
 	"github.com/numafit/numafit/internal/scheduler/claims"
 	"github.com/numafit/numafit/internal/scheduler/gang"
-	"github.com/numafit/numafit/internal/waitlist"
+	"github.com/numafit/numafit/internal/scheduler/waitlist"
 )
 
 const stateKey fwk.StateKey = Name

@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/numafit/numafit/internal/waitlist"
+	"github.com/numafit/numafit/internal/scheduler/waitlist"
 )
 
 // maxNamedWaiters is how many of a node's waiting pods a dump names. On a full

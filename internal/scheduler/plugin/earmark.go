@@ -13,9 +13,9 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/numafit/numafit/apis/config"
-	"github.com/numafit/numafit/internal/earmark"
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/model/orders"
+	"github.com/numafit/numafit/internal/scheduler/earmark"
 )
 
 // earmark keeps a node for a pod that has waited too long, and has nobody to evict. The stock

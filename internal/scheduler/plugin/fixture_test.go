@@ -14,10 +14,10 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/numafit/numafit/internal/cache"
-	"github.com/numafit/numafit/internal/feed"
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/score"
-	"github.com/numafit/numafit/internal/waitlist"
+	"github.com/numafit/numafit/internal/fit/score"
+	"github.com/numafit/numafit/internal/scheduler/feed"
+	"github.com/numafit/numafit/internal/scheduler/waitlist"
 	"github.com/numafit/numafit/test/fixture"
 )
 

@@ -7,11 +7,11 @@ import (
 	"k8s.io/component-base/metrics"
 	"k8s.io/component-base/metrics/legacyregistry"
 
-	"github.com/numafit/numafit/internal/earmark"
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/fleet"
-	"github.com/numafit/numafit/internal/judge"
-	"github.com/numafit/numafit/internal/podinfo"
+	"github.com/numafit/numafit/internal/model/podinfo"
+	"github.com/numafit/numafit/internal/scheduler/earmark"
+	"github.com/numafit/numafit/internal/scheduler/fleet"
+	"github.com/numafit/numafit/internal/scheduler/judge"
 	"github.com/numafit/numafit/internal/version"
 )
 

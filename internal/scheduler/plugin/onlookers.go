@@ -4,9 +4,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/clock"
 
-	"github.com/numafit/numafit/internal/fleet"
-	"github.com/numafit/numafit/internal/judge"
 	"github.com/numafit/numafit/internal/placement"
+	"github.com/numafit/numafit/internal/scheduler/fleet"
+	"github.com/numafit/numafit/internal/scheduler/judge"
 )
 
 // addOnlookers sets up the two parts that only report, and on which no verdict depends.

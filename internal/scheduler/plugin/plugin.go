@@ -15,10 +15,10 @@ import (
 	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 
 	"github.com/numafit/numafit/apis/config"
-	"github.com/numafit/numafit/internal/earmark"
+	"github.com/numafit/numafit/internal/fit/score"
 	"github.com/numafit/numafit/internal/scheduler/claims"
+	"github.com/numafit/numafit/internal/scheduler/earmark"
 	"github.com/numafit/numafit/internal/scheduler/profile"
-	"github.com/numafit/numafit/internal/score"
 )
 
 // Name is the plugin's name in a KubeSchedulerConfiguration.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/scheduler/preemption"
-	"github.com/numafit/numafit/internal/waitlist"
+	"github.com/numafit/numafit/internal/scheduler/waitlist"
 )
 
 // This file has the extension points by which the framework supposes other pods gone

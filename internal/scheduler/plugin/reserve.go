@@ -8,7 +8,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/orders"
+	"github.com/numafit/numafit/internal/model/orders"
 )
 
 // Reserve charges the pod to its node. It runs before the other plugins' Reserve.

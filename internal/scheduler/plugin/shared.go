@@ -20,16 +20,16 @@ import (
 
 	"github.com/numafit/numafit/apis/config"
 	"github.com/numafit/numafit/internal/cache"
-	"github.com/numafit/numafit/internal/earmark"
-	"github.com/numafit/numafit/internal/feed"
-	"github.com/numafit/numafit/internal/fleet"
-	"github.com/numafit/numafit/internal/judge"
-	"github.com/numafit/numafit/internal/leader"
 	"github.com/numafit/numafit/internal/scheduler/claims"
+	"github.com/numafit/numafit/internal/scheduler/earmark"
+	"github.com/numafit/numafit/internal/scheduler/feed"
+	"github.com/numafit/numafit/internal/scheduler/fleet"
 	"github.com/numafit/numafit/internal/scheduler/gang"
+	"github.com/numafit/numafit/internal/scheduler/judge"
+	"github.com/numafit/numafit/internal/scheduler/leader"
 	"github.com/numafit/numafit/internal/scheduler/nomination"
 	"github.com/numafit/numafit/internal/scheduler/preemption"
-	"github.com/numafit/numafit/internal/waitlist"
+	"github.com/numafit/numafit/internal/scheduler/waitlist"
 )
 
 // fallbackPeriod is the sweep's when discardReservedNodes overrides a period of 0.

@@ -22,8 +22,8 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/orders"
-	"github.com/numafit/numafit/internal/waitlist"
+	"github.com/numafit/numafit/internal/model/orders"
+	"github.com/numafit/numafit/internal/scheduler/waitlist"
 )
 
 // The reasons for which an attempt evicts nobody.

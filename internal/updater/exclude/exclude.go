@@ -9,7 +9,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/numafit/numafit/internal/textfile"
+	"github.com/numafit/numafit/internal/input/textfile"
 )
 
 // Read returns the resources that the file excludes on a node, sorted. A missing file excludes none.

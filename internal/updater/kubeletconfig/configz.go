@@ -14,8 +14,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 
+	"github.com/numafit/numafit/internal/input/textfile"
 	"github.com/numafit/numafit/internal/nrt"
-	"github.com/numafit/numafit/internal/textfile"
 )
 
 const configzTimeout = 10 * time.Second

@@ -11,8 +11,8 @@ import (
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 
+	"github.com/numafit/numafit/internal/input/textfile"
 	"github.com/numafit/numafit/internal/nrt"
-	"github.com/numafit/numafit/internal/textfile"
 )
 
 // ReadFile reads a kubelet's --config file and, unless dropIns is empty, merges its --config-dir over it. It

@@ -17,8 +17,8 @@ import (
 
 	kjson "sigs.k8s.io/json"
 
+	"github.com/numafit/numafit/internal/input/textfile"
 	"github.com/numafit/numafit/internal/nrt"
-	"github.com/numafit/numafit/internal/textfile"
 )
 
 // The values of the managers' policies that decide whether they allocate anything.

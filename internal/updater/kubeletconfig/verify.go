@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/numafit/numafit/internal/textfile"
+	"github.com/numafit/numafit/internal/input/textfile"
 )
 
 // authorities returns the cluster's CA and those in CAFile.

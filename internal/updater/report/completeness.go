@@ -3,7 +3,7 @@ package report
 import (
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/numafit/numafit/internal/podinfo"
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/updater/checkpoint"
 	"github.com/numafit/numafit/internal/updater/kubeletconfig"
 )

@@ -8,8 +8,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/nrt"
-	"github.com/numafit/numafit/internal/numa"
 	"github.com/numafit/numafit/internal/updater/checkpoint"
 )
 

@@ -6,8 +6,8 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/numafit/numafit/internal/numa"
-	"github.com/numafit/numafit/internal/podinfo"
+	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/updater/checkpoint"
 	"github.com/numafit/numafit/internal/updater/kubeletconfig"
 )

@@ -6,7 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/numafit/numafit/internal/podinfo"
+	"github.com/numafit/numafit/internal/model/podinfo"
 )
 
 // Pod is what a report needs to know of a pod in the API server. It is immutable.

@@ -24,8 +24,8 @@ import (
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 	"k8s.io/utils/cpuset"
 
+	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/nrt"
-	"github.com/numafit/numafit/internal/numa"
 	"github.com/numafit/numafit/internal/updater/checkpoint"
 	"github.com/numafit/numafit/internal/updater/kubeletconfig"
 	"github.com/numafit/numafit/internal/updater/sysfs"

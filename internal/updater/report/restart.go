@@ -7,8 +7,8 @@ import (
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 	"k8s.io/utils/cpuset"
 
+	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/nrt"
-	"github.com/numafit/numafit/internal/numa"
 )
 
 // A running kubelet frees what ended pods held before each admission. A restarted one does not do so for

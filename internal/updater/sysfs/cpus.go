@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/numafit/numafit/internal/numa"
+	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/updater/cpulist"
 )
 

@@ -14,7 +14,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 
-	"github.com/numafit/numafit/internal/numa"
+	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
 	"github.com/numafit/numafit/test/differential"
 	"github.com/numafit/numafit/test/differential/gen"

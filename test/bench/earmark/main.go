@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/numafit/numafit/internal/earmark"
+	"github.com/numafit/numafit/internal/scheduler/earmark"
 )
 
 func main() {

@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"github.com/numafit/numafit/internal/fit"
+	"github.com/numafit/numafit/internal/fit/score"
+	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/orders"
 	"github.com/numafit/numafit/internal/nrt"
-	"github.com/numafit/numafit/internal/numa"
-	"github.com/numafit/numafit/internal/orders"
 	"github.com/numafit/numafit/internal/sandbox/pods"
-	"github.com/numafit/numafit/internal/score"
 )
 
 const (

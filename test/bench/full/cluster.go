@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/nrt"
-	"github.com/numafit/numafit/internal/numa"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
 )

@@ -9,7 +9,7 @@ import (
 	"log"
 	"math"
 
-	"github.com/numafit/numafit/internal/score"
+	"github.com/numafit/numafit/internal/fit/score"
 )
 
 var strategies = []string{

@@ -4,8 +4,8 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/numafit/numafit/internal/numa"
-	"github.com/numafit/numafit/internal/score"
+	"github.com/numafit/numafit/internal/fit/score"
+	"github.com/numafit/numafit/internal/model/numa"
 )
 
 // departures is the chance that an event is a pod's end and not an arrival.

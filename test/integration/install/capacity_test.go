@@ -10,7 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/numafit/numafit/internal/podinfo"
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 	"github.com/numafit/numafit/test/integration/harness"

@@ -13,7 +13,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/numafit/numafit/internal/kubectlnuma/check"
+	"github.com/numafit/numafit/internal/cli/check"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/test/integration/harness"
 )

@@ -9,9 +9,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"github.com/numafit/numafit/internal/earmark"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/pods"
+	"github.com/numafit/numafit/internal/scheduler/earmark"
 	"github.com/numafit/numafit/test/integration/harness"
 )
 

@@ -20,9 +20,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
-	"github.com/numafit/numafit/internal/kubectlnuma/check"
-	"github.com/numafit/numafit/internal/kubectlnuma/explain"
-	"github.com/numafit/numafit/internal/kubectlnuma/nodes"
+	"github.com/numafit/numafit/internal/cli/check"
+	"github.com/numafit/numafit/internal/cli/explain"
+	"github.com/numafit/numafit/internal/cli/nodes"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 	"github.com/numafit/numafit/test/integration/harness"

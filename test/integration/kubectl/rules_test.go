@@ -14,10 +14,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/numafit/numafit/internal/cli/check"
+	"github.com/numafit/numafit/internal/cli/explain"
+	"github.com/numafit/numafit/internal/cli/plan"
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/kubectlnuma/check"
-	"github.com/numafit/numafit/internal/kubectlnuma/explain"
-	"github.com/numafit/numafit/internal/kubectlnuma/plan"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/claims"
 	"github.com/numafit/numafit/internal/sandbox/pods"

@@ -9,9 +9,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/numafit/numafit/internal/earmark"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/pods"
+	"github.com/numafit/numafit/internal/scheduler/earmark"
 )
 
 // endsByItself makes a pod like a Job's. Other pods restart for ever, like a DaemonSet's.

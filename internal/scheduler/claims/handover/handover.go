@@ -24,7 +24,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/dynamicresources"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
 
-	"github.com/numafit/numafit/internal/dra"
+	"github.com/numafit/numafit/internal/fit/dra"
 )
 
 // stateKey is where the stock plugin keeps its choice.

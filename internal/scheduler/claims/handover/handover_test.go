@@ -22,7 +22,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/metrics"
 	"k8s.io/kubernetes/pkg/scheduler/util/assumecache"
 
-	"github.com/numafit/numafit/internal/dra"
+	"github.com/numafit/numafit/internal/fit/dra"
 	"github.com/numafit/numafit/internal/scheduler/claims/handover"
 )
 

@@ -1,0 +1,154 @@
+// Package capacity says how much each pool of like nodes can still take.
+//
+// The JSON form of its types is promised to users: fields may be added, but
+// never renamed or removed.
+package capacity
+
+import (
+	"fmt"
+	"slices"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/numafit/numafit/internal/cli/caveat"
+	"github.com/numafit/numafit/internal/cli/claims"
+	"github.com/numafit/numafit/internal/cli/cluster"
+	"github.com/numafit/numafit/internal/cli/manifest"
+	"github.com/numafit/numafit/internal/cli/nodes"
+	"github.com/numafit/numafit/internal/cli/term"
+	"github.com/numafit/numafit/internal/model/podinfo"
+	"github.com/numafit/numafit/internal/placement"
+)
+
+const (
+	mebibyte = 1 << 20
+	gibibyte = 1 << 30
+)
+
+// Report is the answer of kubectl numa capacity.
+type Report struct {
+	// Pools are in descending order of size.
+	Pools []Pool `json:"pools"`
+	// Unknown names the nodes that have no valid NRT.
+	Unknown []string `json:"unknown,omitempty"`
+	Notes   []string `json:"notes,omitempty"`
+}
+
+// Amounts are whole CPUs, bytes or devices, by resource.
+type Amounts map[string]int64
+
+// Pool is the nodes that have the same kubelet settings and the same zones.
+type Pool struct {
+	Nodes   []string       `json:"nodes"`
+	Kubelet *nodes.Kubelet `json:"kubelet"`
+	// Zones is how many each node has.
+	Zones int `json:"zones"`
+	// Cordoned nodes add nothing to Free or Largest.
+	Cordoned int `json:"cordoned,omitempty"`
+	// Free is what no pod has requested, as the stock scheduler counts it. For a
+	// node whose totals were not read, it is what the zones have free.
+	Free Amounts `json:"free"`
+	// FreeDRADevices counts, by driver, the nodes' own devices that no claim holds.
+	FreeDRADevices Amounts `json:"freeDRADevices,omitempty"`
+	// Largest is absent if no zone has room for a pod of one CPU.
+	Largest *Largest `json:"largest,omitempty"`
+	Pods    []Room   `json:"pods"`
+}
+
+// New reports on the pods of the workloads or, if there are none, on the cluster's most common pods.
+func New(c *cluster.Cluster, workloads []*manifest.Workload) *Report {
+	r, fleet := &Report{Pools: []Pool{}}, c.Fleet()
+	var known []*placement.Node
+	for _, n := range fleet.Nodes {
+		if n.View.Snapshot == nil {
+			r.Unknown = append(r.Unknown, n.Name)
+		} else {
+			known = append(known, n)
+		}
+	}
+	pools := term.GroupBy(known, func(n *placement.Node) string { return poolKey(n) + draKey(c.Devices().On(n)) })
+	slices.SortStableFunc(pools, func(a, b []*placement.Node) int { return len(b) - len(a) })
+
+	given := kindsIn(fleet, workloads)
+	for _, kind := range given {
+		for _, note := range append(caveat.Of(fleet, kind.pod), caveat.OfRoom(kind.pod)...) {
+			r.Notes = append(r.Notes, kind.name+": "+note)
+		}
+	}
+	var unjudged []string
+	var common []*podKind
+	if len(given) == 0 {
+		common = commonKinds(fleet, c.Pods)
+	}
+	for _, members := range pools {
+		pool := describe(fleet, c.Devices(), members)
+		for _, kind := range slices.Concat(given, commonIn(members, common)) {
+			pool.Pods = append(pool.Pods, roomFor(kind, members))
+			if err := kind.pod.UnjudgedClaims(); err != nil && len(given) == 0 && !slices.Contains(unjudged, kind.name) {
+				unjudged = append(unjudged, kind.name)
+			}
+		}
+		r.Pools = append(r.Pools, pool)
+	}
+	if len(unjudged) > 0 {
+		r.Notes = append(r.Notes, "Not checked: the DRA claims of "+term.Names(unjudged, false)+".")
+	}
+	return r
+}
+
+// draKey is the same for nodes that have as many devices of each driver in each zone.
+func draKey(devices []claims.Device) string {
+	counts := map[string]int{}
+	for _, device := range devices {
+		counts[fmt.Sprint(device.Pool.Driver, " ", ptr.Deref(device.Zone, -1))]++
+	}
+	return fmt.Sprint(counts)
+}
+
+// poolKey rounds memory, which differs by a few MiB between machines of one model.
+func poolKey(n *placement.Node) string {
+	m := n.View.Snapshot.Machine
+	key := fmt.Sprint(*nodes.KubeletOf(m.Settings()), m.NumZones())
+	for i := range m.NumResources() {
+		name := m.Resource(i).Name
+		key += fmt.Sprintf(" %q", name)
+		for z := range m.NumZones() {
+			amount := m.Capacity(i, z)
+			if podinfo.IsMemory(name) {
+				amount = (amount + gibibyte/2) / gibibyte
+			}
+			key += fmt.Sprint(" ", amount)
+		}
+	}
+	// With the CPU manager off, the zones do not tell machines apart.
+	return key + fmt.Sprint(" ", cpusOf(n))
+}
+
+func cpusOf(n *placement.Node) int64 {
+	if n.Object == nil {
+		return 0
+	}
+	return n.Object.Status.Capacity.Cpu().Value()
+}
+
+func describe(fleet *placement.Fleet, devices *claims.Devices, members []*placement.Node) Pool {
+	m := members[0].View.Snapshot.Machine
+	pool := Pool{Kubelet: nodes.KubeletOf(m.Settings()), Zones: m.NumZones(), Free: Amounts{}, FreeDRADevices: Amounts{}, Pods: []Room{}}
+	var open []*placement.Node
+	for _, n := range members {
+		pool.Nodes = append(pool.Nodes, n.Name)
+		if n.Object != nil && n.Object.Spec.Unschedulable {
+			pool.Cordoned++
+			continue
+		}
+		open = append(open, n)
+		for name, amount := range n.Free() {
+			pool.Free[name] += amount
+		}
+		for _, driver := range nodes.CountDRA(nil, devices.On(n)) {
+			pool.FreeDRADevices[driver.Name] += driver.Free
+		}
+	}
+	pool.Largest = largestIn(fleet, open)
+	return pool
+}

@@ -1,0 +1,82 @@
+package check
+
+import (
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/utils/ptr"
+
+	"github.com/numafit/numafit/internal/model/numa"
+)
+
+// schedulerMinor is the release of the kube-scheduler that numafit is built on.
+const schedulerMinor = 37
+
+// checkNewerFeatures finds where a cluster of 1.38 relies on what numafit's scheduler does not do.
+func (k *checker) checkNewerFeatures() {
+	// No kubelet is newer than its API server, and saved files show only the kubelets' versions.
+	if slices.ContainsFunc(k.Nodes, isNewer) {
+		k.add(Finding{
+			Check:   "claimed_node_resources",
+			Message: "DRA drivers whose devices use up a node's CPUs or memory",
+			Fix: "numafit's scheduler is kube-scheduler 1.37, which cannot count that on 1.38 and may overfill the nodes. " +
+				"Have such pods request the same amounts in their containers, or keep numafit's pods off those nodes.",
+			Items: k.driversOfNodeResources(),
+		})
+	}
+
+	var resizing []Item
+	for _, m := range k.Members {
+		for _, pod := range m.Pods {
+			if resourcehelper.IsPodResizeDeferred(pod) && k.isOurs(pod) && isNewer(m.Object) && outranksAny(pod, m.Pods) {
+				resizing = append(resizing, Item{pod.Namespace + "/" + pod.Name, "on " + m.Name})
+			}
+		}
+	}
+	k.add(Finding{
+		Check:   "resize_not_preempting",
+		Message: "Pods whose resize waits beside pods of a lower priority",
+		Fix: "From 1.38 the kubelet leaves it to the scheduler to make room. Evict a pod yourself, or give numafit's scheduler " +
+			"--feature-gates=InPlacePodVerticalScalingSchedulerPreemption=true, with which replicas cost it more CPU.",
+		Items: resizing,
+	})
+}
+
+func isNewer(node *v1.Node) bool {
+	if node == nil {
+		return false
+	}
+	version, _ := numa.ParseVersion(node.Status.NodeInfo.KubeletVersion)
+	return version.Rules().Minor > schedulerMinor
+}
+
+func outranksAny(pod *v1.Pod, others []*v1.Pod) bool {
+	return ptr.Deref(pod.Spec.PreemptionPolicy, "") != v1.PreemptNever &&
+		slices.ContainsFunc(others, func(other *v1.Pod) bool { return corev1.PodPriority(other) < corev1.PodPriority(pod) })
+}
+
+// driversOfNodeResources leaves out the slices of nodes that are not being checked.
+func (k *checker) driversOfNodeResources() (items []Item) {
+	checked, byDriver := sets.New(""), map[string]sets.Set[string]{}
+	for _, m := range k.Members {
+		checked.Insert(m.Name)
+	}
+	for _, slice := range k.DRA.Slices {
+		if !checked.Has(ptr.Deref(slice.Spec.NodeName, "")) {
+			continue
+		}
+		for _, device := range slice.Spec.Devices {
+			for name := range device.NodeAllocatableResources {
+				byDriver[slice.Spec.Driver] = byDriver[slice.Spec.Driver].Union(sets.New(string(name)))
+			}
+		}
+	}
+	for driver, names := range byDriver {
+		items = append(items, Item{driver, strings.Join(sets.List(names), ", ")})
+	}
+	return items
+}

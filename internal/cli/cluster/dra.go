@@ -1,0 +1,171 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	resourcedefaults "k8s.io/kubernetes/pkg/apis/resource/v1"
+
+	"github.com/numafit/numafit/internal/cli/claims"
+	"github.com/numafit/numafit/internal/cli/manifest"
+	"github.com/numafit/numafit/internal/model/podinfo"
+)
+
+// This file reads the objects of resource.k8s.io.
+
+const withoutDRA = "DRA devices are not shown and claims are not checked"
+
+// Devices returns the DRA devices of the members. Call it once they and the objects are final.
+func (c *Cluster) Devices() *claims.Devices {
+	if c.devices == nil {
+		c.devices = claims.New(&c.DRA, c.Members)
+	}
+	return c.devices
+}
+
+// fetchDRA takes the objects with their pods read.
+func (c *Client) fetchDRA(ctx context.Context, o *Objects) error {
+	d, all := &o.DRA, metav1.NamespaceAll
+	for _, kind := range []struct {
+		resource string
+		list     func() error
+	}{
+		{"resourceslices", func() error { return each(ctx, c.resource.ResourceSlices().List, "", keep(&d.Slices)) }},
+		{"deviceclasses", func() error { return each(ctx, c.resource.DeviceClasses().List, "", keep(&d.Classes)) }},
+		{"resourceclaims", func() error { return each(ctx, c.resource.ResourceClaims(all).List, "", keep(&d.Claims)) }},
+		{"resourceclaimtemplates", func() error { return each(ctx, c.resource.ResourceClaimTemplates(all).List, "", keep(&d.Templates)) }},
+	} {
+		switch err := kind.list(); {
+		case apierrors.IsNotFound(err):
+			o.skipDRA(errors.New("the cluster does not serve resource.k8s.io/v1"))
+			return nil
+		case apierrors.IsForbidden(err):
+			o.skipDRA(fmt.Errorf("you may not list all %s", kind.resource))
+			return nil
+		case err != nil:
+			return fmt.Errorf("listing %s: %w", kind.resource, err)
+		}
+	}
+	d.Complete = true
+
+	// Before 1.37 this kind is not in v1.
+	if err := each(ctx, c.resource.DeviceTaintRules().List, "", keep(&d.TaintRules)); !apierrors.IsNotFound(err) && len(d.Slices) > 0 {
+		_, err = o.tolerate(err, "devicetaintrules", "devices that they taint count as free")
+		return err
+	}
+	return nil
+}
+
+func keep[T metav1.Object](list *[]T) func(T) {
+	return func(item T) {
+		item.SetManagedFields(nil)
+		*list = append(*list, item)
+	}
+}
+
+// skipDRA leaves claims unjudged. It warns only if the cluster shows some sign of DRA.
+func (o *Objects) skipDRA(cause error) {
+	if o.DRA.Unread = cause; o.UsesDRA() {
+		o.Notes = append(o.Notes, cause.Error()+", so "+withoutDRA)
+	}
+}
+
+// UsesDRA tells whether what was read shows any sign of DRA.
+func (o *Objects) UsesDRA() bool {
+	return len(o.DRA.Slices) > 0 || slices.ContainsFunc(o.Pods, HoldsClaims)
+}
+
+// HoldsClaims tells whether a pod runs with devices from DRA.
+func HoldsClaims(pod *v1.Pod) bool {
+	return pod.Spec.NodeName != "" && !podinfo.Terminal(pod) && (len(pod.Spec.ResourceClaims) > 0 || pod.Status.ExtendedResourceClaimStatus != nil)
+}
+
+// checkSavedDRA sees whether the files have all that claims depend on.
+func (o *Objects) checkSavedDRA() {
+	switch d := &o.DRA; {
+	case d.Unread != nil:
+		o.skipDRA(d.Unread)
+	case len(d.Slices) == 0:
+		o.skipDRA(errors.New("the files have no ResourceSlices"))
+	case len(d.Classes) == 0:
+		o.skipDRA(errors.New("the files have no DeviceClasses"))
+	case len(d.Claims) == 0 && slices.ContainsFunc(o.Pods, HoldsClaims):
+		o.skipDRA(errors.New("the files have no ResourceClaims"))
+	}
+}
+
+// decodeDRA is decode for these kinds. It skips other objects.
+func (l *loader) decodeDRA(object *manifest.Object) (keep func() error) {
+	var header metav1.TypeMeta
+	if strings.HasPrefix(object.Kind, "Resource") || strings.HasPrefix(object.Kind, "Device") {
+		_ = object.Decode(&header) // The object's own decoding reports any fault.
+	}
+	// From v1beta2 on, the fields are those of v1.
+	group, version, _ := strings.Cut(cmp.Or(header.APIVersion, resourceapi.SchemeGroupVersion.String()), "/")
+	if group != resourceapi.GroupName {
+		return func() error { return nil }
+	}
+	if version != "v1" && version != "v1beta2" && object.Kind != "DeviceTaintRule" {
+		return func() error {
+			l.DRA.Unread = fmt.Errorf("the files have %.64s, and only v1 is read", header.APIVersion)
+			return nil
+		}
+	}
+
+	switch d := &l.DRA; object.Kind {
+	case "ResourceSlice":
+		return into(l, object, &d.Slices, func(slice *resourceapi.ResourceSlice) { slice.ManagedFields = nil })
+	case "DeviceClass":
+		return into(l, object, &d.Classes, nil)
+	case "DeviceTaintRule":
+		return into(l, object, &d.TaintRules, nil)
+	case "ResourceClaim":
+		return into(l, object, &d.Claims, func(claim *resourceapi.ResourceClaim) {
+			claim.ManagedFields, claim.Namespace = nil, cmp.Or(claim.Namespace, l.namespace)
+			resourcedefaults.SetObjectDefaults_ResourceClaim(claim)
+		})
+	case "ResourceClaimTemplate":
+		return into(l, object, &d.Templates, func(template *resourceapi.ResourceClaimTemplate) {
+			template.Namespace = cmp.Or(template.Namespace, l.namespace)
+			resourcedefaults.SetObjectDefaults_ResourceClaimTemplate(template)
+		})
+	}
+	return func() error { return nil }
+}
+
+// Manifests collects the claims, templates and classes that would be applied with some workloads.
+type Manifests struct{ loader }
+
+// NewManifests puts objects that name no namespace into the given one.
+func NewManifests(namespace string) *Manifests {
+	return &Manifests{loader{Objects: &Objects{}, index: map[objectKey]int{}, namespace: namespace}}
+}
+
+// Add skips objects of other kinds.
+func (m *Manifests) Add(object *manifest.Object) error { return m.decodeDRA(object)() }
+
+// ApplyTo adds the objects to a cluster. A claim that exists stays as it is, with its devices.
+func (m *Manifests) ApplyTo(c *Cluster) {
+	d := &c.DRA
+	c.Namespace, d.Unread = m.namespace, cmp.Or(d.Unread, m.DRA.Unread)
+	d.Classes, d.Templates = append(d.Classes, m.DRA.Classes...), append(d.Templates, m.DRA.Templates...)
+	exists := map[types.NamespacedName]bool{}
+	for _, claim := range d.Claims {
+		exists[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] = true
+	}
+	for _, claim := range m.DRA.Claims {
+		if !exists[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] {
+			claim.Status = resourceapi.ResourceClaimStatus{}
+			d.Claims = append(d.Claims, claim)
+		}
+	}
+}

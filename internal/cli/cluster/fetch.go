@@ -1,0 +1,172 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	policyclient "k8s.io/client-go/kubernetes/typed/policy/v1"
+	resourceclient "k8s.io/client-go/kubernetes/typed/resource/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/pager"
+
+	"github.com/numafit/numafit/internal/cli/term"
+	"github.com/numafit/numafit/internal/nrt/topologywatch"
+)
+
+// Client reads a live cluster. It only gets and lists.
+type Client struct {
+	Core *corev1.CoreV1Client
+	// Progress, if set, shows how much Fetch has read.
+	Progress *term.Progress
+
+	nrts     *toolscache.ListWatch
+	policy   *policyclient.PolicyV1Client
+	resource *resourceclient.ResourceV1Client
+	metadata metadata.Interface
+}
+
+// NewClient does not contact the cluster.
+func NewClient(config *rest.Config) (*Client, error) {
+	config = rest.CopyConfig(config)
+	config.QPS = -1 // Pages are read one after another, so there is nothing to throttle.
+	nrts, err := topologywatch.Source(config)
+	if err != nil {
+		return nil, err
+	}
+	metadataClient, err := metadata.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	policy, err := policyclient.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	resource, err := resourceclient.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	core, err := corev1.NewForConfig(config)
+	return &Client{Core: core, nrts: nrts, policy: policy, resource: resource, metadata: metadataClient}, err
+}
+
+// Query narrows or widens what is read.
+type Query struct {
+	// Node, if set, is the only node of interest.
+	Node string
+	// Events asks for the warning events too, and Budgets for the PodDisruptionBudgets.
+	Events, Budgets bool
+}
+
+// Fetch reads the cluster. It needs the right to list topologies; without any
+// other right it goes on, and leaves a note.
+func (c *Client) Fetch(ctx context.Context, q Query) (*Objects, error) {
+	var byName, byNode string
+	if q.Node != "" {
+		byName = fields.OneTermEqualSelector("metadata.name", q.Node).String()
+		byNode = fields.OneTermEqualSelector("spec.nodeName", q.Node).String()
+	}
+	o := &Objects{Live: true, Time: time.Now()}
+
+	// NRTs come first, so that a pod which one reports and the later list of pods
+	// lacks is known to have ended.
+	err := each(ctx, c.nrts.ListWithContext, byName, func(t *topologywatch.Object) {
+		o.NRTs = append(o.NRTs, NRT{Name: t.Name, Object: &t.NodeResourceTopology, Fault: t.Fault})
+		c.Progress.Showf("Reading NodeResourceTopologies: %d", len(o.NRTs))
+	})
+	if o.NoCRD = apierrors.IsNotFound(err); err != nil && !o.NoCRD {
+		return nil, fmt.Errorf("listing NodeResourceTopologies: %w", err)
+	}
+
+	var t trimmer
+	addPod := func(pod *v1.Pod) {
+		t.trimPod(pod)
+		o.Pods = append(o.Pods, pod)
+		c.Progress.Showf("Reading pods: %d", len(o.Pods))
+	}
+	err = each(ctx, c.Core.Nodes().List, byName, func(node *v1.Node) {
+		t.trimNode(node)
+		o.Nodes = append(o.Nodes, node)
+		c.Progress.Showf("Reading nodes: %d", len(o.Nodes))
+	})
+	if _, err := o.tolerate(err, "nodes", withoutNodes); err != nil {
+		return nil, err
+	}
+	err = each(ctx, c.Core.Pods(metav1.NamespaceAll).List, byNode, addPod)
+	if o.AllPods, err = o.tolerate(err, "pods", withoutPods); err != nil {
+		return nil, err
+	}
+	if q.Node != "" && o.AllPods {
+		// The pod that a node is earmarked for has no node yet.
+		err = each(ctx, c.Core.Pods(metav1.NamespaceAll).List, "spec.nodeName=,status.nominatedNodeName="+fields.EscapeValue(q.Node), addPod)
+		if err != nil {
+			return nil, fmt.Errorf("listing nominated pods: %w", err)
+		}
+	}
+	if err := c.fetchDRA(ctx, o); err != nil {
+		return nil, err
+	}
+	if err := c.fetchNamespaces(ctx, o); err != nil {
+		return nil, err
+	}
+	if q.Events {
+		err = each(ctx, c.Core.Events(metav1.NamespaceAll).List, "type=Warning,involvedObject.kind=Pod", func(event *v1.Event) {
+			o.Events = append(o.Events, event)
+		})
+		if _, err := o.tolerate(err, "events", "rejected pods that are gone do not show"); err != nil {
+			return nil, err
+		}
+	}
+	if q.Budgets {
+		err = each(ctx, c.policy.PodDisruptionBudgets(metav1.NamespaceAll).List, "", func(budget *policyv1.PodDisruptionBudget) {
+			o.Budgets = append(o.Budgets, budget)
+		})
+		if _, err := o.tolerate(err, "poddisruptionbudgets", "any pod with a controller may be moved"); err != nil {
+			return nil, err
+		}
+	}
+	return o, nil
+}
+
+// tolerate turns a missing right into a note.
+func (o *Objects) tolerate(err error, resource, loss string) (listed bool, _ error) {
+	switch {
+	case err == nil:
+		return true, nil
+	case apierrors.IsForbidden(err):
+		o.Notes = append(o.Notes, fmt.Sprintf("you may not list all %s, so %s", resource, loss))
+		return false, nil
+	}
+	return false, fmt.Errorf("listing %s: %w", resource, err)
+}
+
+// each visits the items of a list, page by page.
+func each[List, Item runtime.Object](ctx context.Context, list func(context.Context, metav1.ListOptions) (List, error), selector string, visit func(Item)) error {
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return list(ctx, options)
+	})
+	return pages.EachListItem(ctx, metav1.ListOptions{FieldSelector: selector}, func(obj runtime.Object) error {
+		if item, ok := obj.(Item); ok {
+			visit(item)
+		}
+		return nil
+	})
+}
+
+// Names lists the names of a core resource's objects.
+func (c *Client) Names(ctx context.Context, resource, namespace string) ([]string, error) {
+	var names []string
+	objects := c.metadata.Resource(v1.SchemeGroupVersion.WithResource(resource)).Namespace(namespace)
+	err := each(ctx, objects.List, "", func(m *metav1.PartialObjectMetadata) { names = append(names, m.Name) })
+	return names, err
+}

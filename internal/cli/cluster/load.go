@@ -1,0 +1,126 @@
+package cluster
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/numafit/numafit/internal/cli/manifest"
+	"github.com/numafit/numafit/internal/cli/term"
+)
+
+// Load reads a cluster from saved files. Of two objects of one name, the later
+// counts. Kinds that have no bearing are skipped.
+func Load(paths []string, stdin io.Reader, progress *term.Progress) (*Objects, error) {
+	l := &loader{Objects: &Objects{Time: savedAt(paths)}, index: map[objectKey]int{}, namespace: metav1.NamespaceDefault}
+	reader := manifest.Reader{Stdin: stdin, Decode: l.decode, Unused: unused, Progress: progress}
+	if err := reader.Read(paths); err != nil {
+		return nil, err
+	}
+
+	o := l.Objects
+	if len(o.Nodes)+len(o.NRTs) == 0 {
+		return nil, fmt.Errorf("%s: no Node or NodeResourceTopology; save them with: kubectl get noderesourcetopologies,nodes,pods -A -o yaml",
+			strings.Join(paths, ", "))
+	}
+	if len(o.Nodes) == 0 {
+		o.Notes = append(o.Notes, "the files have no nodes, so "+withoutNodes)
+	}
+	if len(o.Pods) == 0 {
+		o.Notes = append(o.Notes, "the files have no pods, so "+withoutPods)
+	}
+	o.checkSavedDRA()
+	return o, nil
+}
+
+type objectKey struct{ kind, namespace, name string }
+
+type loader struct {
+	*Objects
+	trimmer
+	// index is where each object is in the slice for its kind.
+	index map[objectKey]int
+	// namespace is for the claims and templates that name none.
+	namespace string
+}
+
+// decode is a manifest.Decoder: it runs for many objects at once, and only the
+// function that it returns may change the loader's Objects.
+func (l *loader) decode(object *manifest.Object) (keep func() error) {
+	switch object.Kind {
+	case "Node":
+		return into(l, object, &l.Nodes, l.trimNode)
+	case "NodeResourceTopology":
+		t := NRT{Name: object.Name, Object: &v1alpha2.NodeResourceTopology{}}
+		t.Fault = object.Decode(t.Object) // As in the scheduler, it affects only its own node.
+		return put(l, object, &l.NRTs, t, nil)
+	case "Pod":
+		templates, err := object.Templates()
+		pod := templates[0].Pod
+		pod.Namespace = cmp.Or(pod.Namespace, metav1.NamespaceDefault)
+		pod.UID = cmp.Or(pod.UID, types.UID(pod.Namespace+"/"+pod.Name))
+		l.trimPod(pod)
+		return put(l, object, &l.Pods, pod, err)
+	case "Namespace":
+		return into(l, object, &l.Namespaces, nil)
+	case "Event":
+		return into(l, object, &l.Events, nil)
+	case "PodDisruptionBudget":
+		return into(l, object, &l.Budgets, func(budget *policyv1.PodDisruptionBudget) {
+			budget.Namespace = cmp.Or(budget.Namespace, metav1.NamespaceDefault)
+		})
+	}
+	return l.decodeDRA(object)
+}
+
+// into decodes an object for a list, and passes it through edit if that is set.
+func into[T any](l *loader, object *manifest.Object, list *[]*T, edit func(*T)) (keep func() error) {
+	item := new(T)
+	err := object.Decode(item)
+	if edit != nil {
+		edit(item)
+	}
+	return put(l, object, list, item, err)
+}
+
+// put returns a function that appends an object's item to a list, or replaces the
+// earlier one of that name. If the object could not be decoded, it returns why.
+func put[T any](l *loader, object *manifest.Object, list *[]T, item T, fault error) (keep func() error) {
+	return func() error {
+		key := objectKey{object.Kind, object.Namespace, object.Name}
+		switch i, seen := l.index[key]; {
+		case object.Name == "":
+			return object.Errorf("the %s has no name", object.Kind)
+		case fault != nil:
+			return fault
+		case seen:
+			(*list)[i] = item
+		default:
+			l.index[key], *list = len(*list), append(*list, item)
+		}
+		return nil
+	}
+}
+
+// savedAt is the moment that the files show, from which ages are measured.
+func savedAt(paths []string) time.Time {
+	var latest time.Time
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		if path == "-" || err != nil {
+			return time.Now()
+		}
+		if info.ModTime().After(latest) {
+			latest = info.ModTime()
+		}
+	}
+	return latest
+}

@@ -1,0 +1,159 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/utils/cpuset"
+
+	"github.com/numafit/numafit/internal/cli/term"
+	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/placement"
+)
+
+// Rejected is a running pod that its kubelet would not admit under other settings.
+type Rejected struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Node      string `json:"node"`
+	Reason    string `json:"reason"`
+	Message   string `json:"message"`
+}
+
+// setting is one that --kubelet can change.
+type setting struct {
+	// values are those that the kubelet's config takes. An option takes any boolean.
+	values []string
+	apply  func(s *numa.Settings, value string)
+}
+
+func option(field func(*numa.Settings) *bool) setting {
+	return setting{apply: func(s *numa.Settings, value string) { *field(s), _ = strconv.ParseBool(value) }}
+}
+
+// reservedCPUs changes the machine and not its Settings.
+const reservedCPUs = "reservedSystemCPUs"
+
+// cpuList keeps IDs short, since a range is written out.
+var cpuList = regexp.MustCompile(`^\d{1,4}([,-]\d{1,4})*$`)
+
+var settings = map[string]setting{
+	reservedCPUs: {apply: func(*numa.Settings, string) {}},
+	"topologyManagerPolicy": {
+		[]string{"none", "best-effort", "restricted", "single-numa-node"},
+		func(s *numa.Settings, value string) { s.Policy = numa.Policy(value) },
+	},
+	"topologyManagerScope": {[]string{"container", "pod"}, func(s *numa.Settings, value string) { s.Scope = numa.Scope(value) }},
+	"cpuManagerPolicy":     {[]string{"none", "static"}, func(s *numa.Settings, value string) { s.StaticCPU = value == "static" }},
+	"memoryManagerPolicy":  {[]string{"None", "Static"}, func(s *numa.Settings, value string) { s.StaticMemory = value == "Static" }},
+
+	"topologyManagerPolicyOptions.prefer-closest-numa-nodes":   option(func(s *numa.Settings) *bool { return &s.PreferClosest }),
+	"cpuManagerPolicyOptions.full-pcpus-only":                  option(func(s *numa.Settings) *bool { return &s.FullPCPUsOnly }),
+	"cpuManagerPolicyOptions.distribute-cpus-across-numa":      option(func(s *numa.Settings) *bool { return &s.DistributeAcrossNUMA }),
+	"cpuManagerPolicyOptions.prefer-align-cpus-by-uncorecache": option(func(s *numa.Settings) *bool { return &s.AlignByUncoreCache }),
+}
+
+// KubeletChange is new values for some of the kubelet's settings, by their names in its config file.
+type KubeletChange map[string]string
+
+// Validate names a setting that is not modelled, or a value that the kubelet would not start with.
+func (c KubeletChange) Validate() error {
+	for _, name := range slices.Sorted(maps.Keys(c)) {
+		s, known := settings[name]
+		_, notBoolean := strconv.ParseBool(c[name])
+		switch {
+		case !known:
+			return fmt.Errorf("%q is not one of %s", name, strings.Join(slices.Sorted(maps.Keys(settings)), ", "))
+		case name == reservedCPUs:
+			if !cpuList.MatchString(c[name]) || !parses(c[name]) {
+				return fmt.Errorf("%s is %q, and must be a list of CPUs such as 0-1,32-33", name, c[name])
+			}
+		case s.values == nil && notBoolean != nil:
+			return fmt.Errorf("%s is %q, and must be true or false", name, c[name])
+		case s.values != nil && !slices.Contains(s.values, c[name]):
+			return fmt.Errorf("%s is %q, and must be one of %s", name, c[name], strings.Join(s.values, ", "))
+		}
+	}
+	return nil
+}
+
+func parses(list string) bool {
+	_, err := cpuset.Parse(list)
+	return err == nil
+}
+
+// applyTo takes a valid change.
+func (c KubeletChange) applyTo(d *draft) error {
+	before, after := d.spec.Settings, &d.spec.Settings
+	for name, value := range c {
+		settings[name].apply(after, value)
+	}
+	if after.StaticMemory && !before.StaticMemory {
+		if err := d.addMemory(); err != nil {
+			return err
+		}
+	}
+	turnedOn := after.StaticCPU && !before.StaticCPU
+	if turnedOn {
+		if err := d.addCPUs(); err != nil {
+			return err
+		}
+	}
+	reserved, err := cpuset.Parse(c[reservedCPUs])
+	switch {
+	case after.StaticCPU && !reserved.IsEmpty():
+		d.withhold(reserved.Size())
+	case turnedOn:
+		reserved, err = d.pickReserved()
+	default:
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return d.reserve(reserved)
+}
+
+// reconfigure changes the kubelets of the fleet's nodes that have NRTs. It returns the
+// pods that they would not admit again, and notes on what it had to suppose.
+func reconfigure(fleet *placement.Fleet, change KubeletChange) (rejected []Rejected, notes []string, _ error) {
+	supposed := map[string][]string{}
+	for i, n := range fleet.Nodes {
+		if n.View.Snapshot == nil || len(change) == 0 {
+			continue
+		}
+		before := n.View.Snapshot.Machine
+		d := &draft{node: n, spec: before.Spec()}
+		err := change.applyTo(d)
+		if err == nil && reflect.DeepEqual(d.spec, before.Spec()) {
+			continue
+		}
+		var after *numa.Machine
+		if err == nil {
+			after, err = numa.NewMachine(d.spec)
+		}
+		if err != nil {
+			return nil, nil, fmt.Errorf("node %s: %w; leave it out with -l", n.Name, err)
+		}
+		if err := needPods(n); err != nil {
+			return nil, nil, err
+		}
+		var rejections []placement.Rejection
+		fleet.Nodes[i], rejections = fleet.Readmit(d.node, after)
+		for _, r := range rejections {
+			rejected = append(rejected, Rejected{r.Pod.Namespace, r.Pod.Name, n.Name, r.Verdict.Reason(), r.Verdict.Message})
+		}
+		for _, note := range d.supposed {
+			supposed[note] = append(supposed[note], n.Name)
+		}
+	}
+	for _, note := range slices.Sorted(maps.Keys(supposed)) {
+		notes = append(notes, fmt.Sprintf("On %s: %s.", term.Names(supposed[note], false), note))
+	}
+	return rejected, notes, nil
+}

@@ -1,0 +1,60 @@
+package orders
+
+import (
+	"slices"
+
+	"github.com/numafit/numafit/internal/model/numa"
+)
+
+// fitsAmongAll tells whether every pod is admitted even under bounds so wide
+// that they cover all orders of the other pods and of the releases. That takes
+// no walk, but it cannot use the exact amounts that the other pods take.
+func (w *walk) fitsAmongAll(pod Pod) bool {
+	b := &w.bounded
+	if b.walk = w; !w.plan(pod) || !b.loadReleases() {
+		return false
+	}
+	// A pod that surely came before the newcomer may have been rejected: that is not the newcomer's fault.
+	var mustFit set
+	for i := range w.steps {
+		for d := range w.steps[i].demands {
+			b.explorer.Expect(d)
+		}
+		if !w.steps[w.newcomer].after.has(i) {
+			mustFit = mustFit.with(w.steps[i].class)
+		}
+	}
+	b.timings = b.timings[:0]
+	for _, g := range w.gates {
+		timing := numa.Maybe
+		if g.before.covers(w.all) {
+			timing = numa.Done
+		}
+		b.timings = append(b.timings, timing)
+	}
+	for i := range slices.Backward(w.steps) {
+		s := &w.steps[i]
+		for d := range s.demands {
+			if s.class == i && !b.isHarmlessAmongAll(s, d, mustFit.has(i)) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// isHarmlessAmongAll tells whether one admission always goes well enough, and
+// only takes room, as the bounds on the other pods suppose.
+func (b *boundedWalk) isHarmlessAmongAll(s *step, d *numa.Demand, mustFit bool) bool {
+	x := &b.explorer
+	for c := range x.Cases(x.Among(d), b.timings, d, s.Anywhere) {
+		fine := c.Result == numa.CaseRejected && !mustFit
+		if c.Result == numa.CaseAdmitted {
+			fine = (s.surelyAccepts(c) || !mustFit) && (len(b.steps) == 1 || x.OnlyTakesRoom(c))
+		}
+		if !fine && b.subsets.mayMeet(x, b.meter, c.Conditions, b.timings) {
+			return false
+		}
+	}
+	return true
+}
