@@ -5,7 +5,7 @@
 // Feed a Cache its objects as they are watched, call Start once the first lists
 // are in, and read views from any goroutine. A view follows from those objects
 // and from the reservations that are not bound yet, so a cache that is built
-// afresh, in a new leader or in kubectl numa, arrives at the same view or at a
+// afresh, in a new leader or by FromObjects, arrives at the same view or at a
 // more cautious one.
 //
 //	nodes.go, nrts.go, podwatch.go   what the watches tell

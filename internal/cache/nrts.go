@@ -5,12 +5,12 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/numafit/numafit/internal/model/orders"
 	"github.com/numafit/numafit/internal/nrt"
+	"github.com/numafit/numafit/internal/nrt/topologywatch"
 )
 
 // NRT is a NodeResourceTopology after decoding.
@@ -25,16 +25,19 @@ type NRT struct {
 	Fault    error
 }
 
-// DecodeNRT reads an object. If fault is set, only the object's metadata could be read.
-func DecodeNRT(decoder *nrt.Decoder, obj *v1alpha2.NodeResourceTopology, fault error) NRT {
-	decoded := NRT{Node: obj.Name, Created: obj.CreationTimestamp.Time, ResourceVersion: obj.ResourceVersion, Fault: fault}
+// NRTDecoder turns objects into NRTs. The zero value is ready, and safe for concurrent use.
+type NRTDecoder struct{ snapshots nrt.Decoder }
+
+// Decode reads an object. If it is malformed, the result has its metadata and a Fault.
+func (d *NRTDecoder) Decode(obj *topologywatch.Object) NRT {
+	decoded := NRT{Node: obj.Name, Created: obj.CreationTimestamp.Time, ResourceVersion: obj.ResourceVersion, Fault: obj.Fault}
 	for _, owner := range obj.OwnerReferences {
 		if owner.APIVersion == "v1" && owner.Kind == "Node" {
 			decoded.Owner = owner.UID
 		}
 	}
-	if fault == nil {
-		decoded.Snapshot, decoded.Fault = decoder.Decode(obj)
+	if obj.Fault == nil {
+		decoded.Snapshot, decoded.Fault = d.snapshots.Decode(&obj.NodeResourceTopology)
 	}
 	return decoded
 }

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
 	v1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -22,7 +21,6 @@ import (
 	"github.com/numafit/numafit/internal/cli/claims"
 	"github.com/numafit/numafit/internal/cli/filters"
 	"github.com/numafit/numafit/internal/model/podinfo"
-	"github.com/numafit/numafit/internal/nrt"
 	"github.com/numafit/numafit/internal/placement"
 	"github.com/numafit/numafit/internal/scheduler/earmark"
 )
@@ -37,7 +35,7 @@ const (
 type Objects struct {
 	Nodes   []*v1.Node
 	Pods    []*v1.Pod
-	NRTs    []NRT
+	NRTs    []cache.NRT
 	Events  []*v1.Event
 	Budgets []*policyv1.PodDisruptionBudget
 	// Namespaces is empty if they were not read.
@@ -54,13 +52,6 @@ type Objects struct {
 	AllPods bool
 	// Notes tell the user what is missing, and what that costs.
 	Notes []string
-}
-
-// NRT is a NodeResourceTopology, or why it could not be decoded.
-type NRT struct {
-	Name   string
-	Object *v1alpha2.NodeResourceTopology
-	Fault  error
 }
 
 // Cluster is the objects, with the scheduler's view of each node.
@@ -83,69 +74,57 @@ type Member = placement.Member
 
 // New builds the views.
 func New(o *Objects) *Cluster {
-	c, state := &Cluster{Objects: o}, cache.New(cache.Options{Clock: clocktesting.NewFakePassiveClock(o.Time)})
+	c := &Cluster{Objects: o}
 	members, topologies := map[string]*Member{}, map[string]cache.NRT{}
-	var decoder nrt.Decoder
 	for _, t := range o.NRTs {
-		members[t.Name] = &Member{Name: t.Name}
-		latest := cache.DecodeNRT(&decoder, t.Object, t.Fault)
-		latest.Node = t.Name // A file's object that cannot be decoded may lack even that.
-		topologies[t.Name] = latest
-		state.SetNRT(latest)
+		members[t.Node], topologies[t.Node] = &Member{Name: t.Node}, t
 	}
 	for _, node := range o.Nodes {
 		members[node.Name] = &Member{Name: node.Name, Object: node}
-		state.SetNode(node)
 		if t := topologies[node.Name]; t.OfAnotherNode(node) {
 			c.Replaced = append(c.Replaced, node.Name)
 		}
 	}
+	var bound []*v1.Pod
 	for _, pod := range o.Pods {
 		if m := members[pod.Spec.NodeName]; m != nil && !podinfo.Terminal(pod) {
 			m.Pods = append(m.Pods, pod)
-			state.SetPod(pod)
+			bound = append(bound, pod)
 		}
 		if e, ok := earmark.Of(pod); ok && members[e.Node] != nil {
 			members[e.Node].EarmarkedFor = pod
 		}
 	}
-	state.Start()
 
+	views := o.views(bound)
 	for _, name := range slices.Sorted(maps.Keys(members)) {
+		members[name].View = views.View(name)
 		c.Members = append(c.Members, members[name])
-	}
-	c.resolveUnseen(state)
-	for _, m := range c.Members {
-		m.View = state.View(m.Name)
 	}
 	return c
 }
 
-// resolveUnseen decides about the pods that an NRT lists and that are not among
-// the node's live pods. Unless all pods were read, one that is missing may be in
-// a namespace that was not saved, so its room must not count as free.
-func (c *Cluster) resolveUnseen(state *cache.Cache) {
+// views feeds the objects to a cache. A pod that only an NRT lists has ended if all
+// pods were read. Otherwise it may be in a namespace that was not saved, so it keeps its room.
+func (o *Objects) views(bound []*v1.Pod) *cache.Cache {
 	read := map[types.UID]bool{}
-	for _, pod := range c.Pods {
+	for _, pod := range o.Pods {
 		read[pod.UID] = true
 	}
 	missing := 0
-	for nodeName, uids := range state.Unseen() {
-		var ended, running []types.UID
-		for _, uid := range uids {
-			if c.AllPods || read[uid] {
-				ended = append(ended, uid)
-			} else {
-				running = append(running, uid)
-			}
+	stillRuns := func(uid types.UID) bool {
+		if o.AllPods || read[uid] {
+			return false
 		}
-		state.ConfirmEnded(nodeName, ended)
-		state.ConfirmRunning(nodeName, running)
-		missing += len(running)
+		missing++
+		return true
 	}
-	if missing > 0 && len(c.Pods) > 0 {
-		c.Notes = append(c.Notes, fmt.Sprintf("the files lack %d of the pods that the NodeResourceTopologies report; they are taken to be running", missing))
+	views := cache.FromObjects(cache.Options{Clock: clocktesting.NewFakePassiveClock(o.Time)},
+		cache.Objects{Nodes: o.Nodes, NRTs: o.NRTs, Pods: slices.Values(bound), StillRuns: stillRuns})
+	if missing > 0 && len(o.Pods) > 0 {
+		o.Notes = append(o.Notes, fmt.Sprintf("the files lack %d of the pods that the NodeResourceTopologies report; they are taken to be running", missing))
 	}
+	return views
 }
 
 // Member returns the node of that name, or nil.

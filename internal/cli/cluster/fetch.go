@@ -19,6 +19,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/pager"
 
+	"github.com/numafit/numafit/internal/cache"
 	"github.com/numafit/numafit/internal/cli/term"
 	"github.com/numafit/numafit/internal/nrt/topologywatch"
 )
@@ -80,8 +81,9 @@ func (c *Client) Fetch(ctx context.Context, q Query) (*Objects, error) {
 
 	// NRTs come first, so that a pod which one reports and the later list of pods
 	// lacks is known to have ended.
+	var decoder cache.NRTDecoder
 	err := each(ctx, c.nrts.ListWithContext, byName, func(t *topologywatch.Object) {
-		o.NRTs = append(o.NRTs, NRT{Name: t.Name, Object: &t.NodeResourceTopology, Fault: t.Fault})
+		o.NRTs = append(o.NRTs, decoder.Decode(t))
 		c.Progress.Showf("Reading NodeResourceTopologies: %d", len(o.NRTs))
 	})
 	if o.NoCRD = apierrors.IsNotFound(err); err != nil && !o.NoCRD {

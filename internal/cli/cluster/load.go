@@ -8,13 +8,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/numafit/numafit/internal/cache"
 	"github.com/numafit/numafit/internal/cli/manifest"
 	"github.com/numafit/numafit/internal/cli/term"
+	"github.com/numafit/numafit/internal/nrt/topologywatch"
 )
 
 // Load reads a cluster from saved files. Of two objects of one name, the later
@@ -46,6 +47,7 @@ type objectKey struct{ kind, namespace, name string }
 type loader struct {
 	*Objects
 	trimmer
+	decoder cache.NRTDecoder
 	// index is where each object is in the slice for its kind.
 	index map[objectKey]int
 	// namespace is for the claims and templates that name none.
@@ -59,9 +61,10 @@ func (l *loader) decode(object *manifest.Object) (keep func() error) {
 	case "Node":
 		return into(l, object, &l.Nodes, l.trimNode)
 	case "NodeResourceTopology":
-		t := NRT{Name: object.Name, Object: &v1alpha2.NodeResourceTopology{}}
-		t.Fault = object.Decode(t.Object) // As in the scheduler, it affects only its own node.
-		return put(l, object, &l.NRTs, t, nil)
+		var t topologywatch.Object
+		t.Fault = object.Decode(&t.NodeResourceTopology) // As in the scheduler, it affects only its own node.
+		t.Name = object.Name
+		return put(l, object, &l.NRTs, l.decoder.Decode(&t), nil)
 	case "Pod":
 		templates, err := object.Templates()
 		pod := templates[0].Pod

@@ -5,12 +5,15 @@ import (
 	"fmt"
 	"io"
 	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/numafit/numafit/internal/cache"
+	"github.com/numafit/numafit/internal/nrt/topologywatch"
 	"github.com/numafit/numafit/test/largecluster"
 )
 
@@ -23,10 +26,11 @@ func TestALargeFileGivesWhatALiveClusterWould(t *testing.T) {
 	}
 	var want Objects
 	var trim trimmer
+	var decoder cache.NRTDecoder
 	for i := range source.Nodes {
 		node := source.Node(i)
 		trim.trimNode(node)
-		want.Nodes, want.NRTs = append(want.Nodes, node), append(want.NRTs, NRT{Name: node.Name, Object: source.Topology(i)})
+		want.Nodes, want.NRTs = append(want.Nodes, node), append(want.NRTs, decoder.Decode(&topologywatch.Object{NodeResourceTopology: *source.Topology(i)}))
 	}
 	for i := range source.Nodes * source.PodsPerNode {
 		pod := source.Pod(i)
@@ -44,11 +48,18 @@ func TestALargeFileGivesWhatALiveClusterWould(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if diff := cmp.Diff([]any{want.Nodes, want.NRTs, want.Pods}, []any{got.Nodes, got.NRTs, got.Pods}); diff != "" {
-				t.Errorf("nodes, NRTs and pods (-want +got):\n%.3000s", diff)
+			if diff := cmp.Diff([]any{want.Nodes, want.Pods}, []any{got.Nodes, got.Pods}); diff != "" {
+				t.Errorf("nodes and pods (-want +got):\n%.3000s", diff)
+			}
+			if !slices.EqualFunc(want.NRTs, got.NRTs, sameNRT) {
+				t.Error("the NRTs differ")
 			}
 		})
 	}
+}
+
+func sameNRT(a, b cache.NRT) bool {
+	return a.Node == b.Node && reflect.DeepEqual(a.Snapshot.State, b.Snapshot.State) && reflect.DeepEqual(a.Snapshot.Pods, b.Snapshot.Pods)
 }
 
 func TestOnlyEqualMapsAreShared(t *testing.T) {

@@ -121,7 +121,8 @@ func survey(c cluster, shapes []*shape) {
 	for _, t := range c.topologies {
 		topologies[t.Node] = t
 	}
-	nodes, views := map[string]*node{}, cache.New(cache.Options{})
+	nodes := map[string]*node{}
+	var objects cache.Objects
 	for _, object := range slices.SortedFunc(slices.Values(c.nodes), func(a, b *v1.Node) int { return cmp.Compare(a.Name, b.Name) }) {
 		if t := topologies[object.Name]; t.Snapshot == nil || t.OfAnotherNode(object) {
 			continue
@@ -133,8 +134,8 @@ func survey(c cluster, shapes []*shape) {
 			}
 		}
 		if nodes[n.Name] != nil {
-			views.SetNode(object)
-			views.SetNRT(topologies[n.Name])
+			objects.Nodes = append(objects.Nodes, object)
+			objects.NRTs = append(objects.NRTs, topologies[n.Name])
 		}
 	}
 
@@ -143,19 +144,20 @@ func survey(c cluster, shapes []*shape) {
 			n.add(pod)
 		}
 	}
-	bodies := decodedBodies{}
-	for _, n := range nodes {
-		// Other publishers' fingerprints cover the unpinned pods too.
-		for _, pod := range n.bound {
-			views.SetPod(bodies.restore(pod))
+	// The unpinned pods are included, since other publishers' fingerprints cover them.
+	objects.Pods = func(yield func(*v1.Pod) bool) {
+		bodies := decodedBodies{}
+		for _, n := range nodes {
+			for _, pod := range n.bound {
+				if !yield(bodies.restore(pod)) {
+					return
+				}
+			}
 		}
 	}
-	views.Start()
-	// Should such a pod be one that the watch has yet to show, its room passes for
-	// real in this pass, which means fewer placeholders.
-	for name, uids := range views.Unseen() {
-		views.ConfirmEnded(name, uids)
-	}
+	// A pod that only an NRT lists counts as ended. If the pod watch is behind, this
+	// overstates the free room, and so this pass creates fewer placeholders.
+	views := cache.FromObjects(cache.Options{}, objects)
 	for _, n := range nodes {
 		n.View, n.withWaiting, n.planned = views.View(n.Name), n.Node, n.Node
 	}

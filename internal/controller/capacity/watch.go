@@ -17,7 +17,6 @@ import (
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/numafit/numafit/internal/cache"
-	"github.com/numafit/numafit/internal/nrt"
 	"github.com/numafit/numafit/internal/nrt/topologywatch"
 )
 
@@ -39,16 +38,11 @@ func newWatches(api *rest.Config, core rest.Interface, pageSize int64, summarize
 		fields.OneTermNotEqualSelector("status.phase", string(v1.PodSucceeded)),
 		fields.OneTermNotEqualSelector("status.phase", string(v1.PodFailed)),
 	)
-	var decoder nrt.Decoder
-	decode := func(t *topologywatch.Object) cache.NRT {
-		return cache.DecodeNRT(&decoder, &t.NodeResourceTopology, t.Fault)
-	}
-
 	w := &watches{}
 	var errs [4]error
 	w.pods, errs[0] = newInformer(toolscache.NewListWatchFromClient(core, "pods", metav1.NamespaceAll, live), &v1.Pod{}, pageSize, summarize)
 	w.nodes, errs[1] = newInformer(toolscache.NewListWatchFromClient(core, "nodes", metav1.NamespaceAll, fields.Everything()), &v1.Node{}, pageSize, trimNode)
-	w.topologies, errs[2] = newInformer(topologies, &topologywatch.Object{}, pageSize, decode)
+	w.topologies, errs[2] = newInformer(topologies, &topologywatch.Object{}, pageSize, new(cache.NRTDecoder).Decode)
 	errs[3] = w.pods.AddIndexers(toolscache.Indexers{pendingIndex: func(object any) ([]string, error) {
 		if pod := object.(*reduced[*summary]).value; pod.waiting != nil || pod.placeholder {
 			return []string{pendingIndex}, nil

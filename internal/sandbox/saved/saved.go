@@ -47,23 +47,18 @@ func Load(paths []string, stdin io.Reader, selector labels.Selector) ([]*Node, e
 	for _, object := range objects.Nodes {
 		nodes[object.Name] = &Node{Spec: specOf(object)}
 	}
-	var decoder nrt.Decoder
 	for _, t := range objects.NRTs {
 		// With no Node in the files at all, each NRT stands for one.
 		if len(objects.Nodes) == 0 {
-			nodes[t.Name] = &Node{Spec: sandbox.NodeSpec{Name: t.Name, Machine: placeholder}}
+			nodes[t.Node] = &Node{Spec: sandbox.NodeSpec{Name: t.Node, Machine: placeholder}}
 		}
-		n := nodes[t.Name]
+		n := nodes[t.Node]
 		if n == nil {
 			continue
 		}
-		var snapshot *nrt.Snapshot
 		err := t.Fault
 		if err == nil {
-			snapshot, err = decoder.Decode(t.Object)
-		}
-		if err == nil {
-			err = n.imitate(snapshot)
+			err = n.imitate(t.Snapshot)
 		}
 		if err != nil {
 			n.note("it has no zones here, since its NodeResourceTopology cannot be used: %v", err)

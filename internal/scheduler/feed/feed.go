@@ -17,7 +17,6 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/numafit/numafit/internal/cache"
-	"github.com/numafit/numafit/internal/nrt"
 	"github.com/numafit/numafit/internal/scheduler/fleet"
 	"github.com/numafit/numafit/internal/scheduler/judge"
 	"github.com/numafit/numafit/internal/scheduler/waitlist"
@@ -46,7 +45,7 @@ type Feed struct {
 	Options
 	// client has a rate limit of its own, so that its reads never delay a binding.
 	client  corev1client.PodsGetter
-	decoder nrt.Decoder
+	decoder cache.NRTDecoder
 	// relists is used only by the handler of pod events.
 	relists relistDetector
 	synced  []toolscache.DoneChecker

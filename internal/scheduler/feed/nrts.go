@@ -51,6 +51,5 @@ func (f *Feed) decode(obj any) (any, error) {
 	if !ok {
 		return obj, nil
 	}
-	nrt := cache.DecodeNRT(&f.decoder, &raw.NodeResourceTopology, raw.Fault)
-	return &decodedNRT{ObjectMeta: metav1.ObjectMeta{Name: raw.Name, ResourceVersion: raw.ResourceVersion}, nrt: nrt}, nil
+	return &decodedNRT{ObjectMeta: metav1.ObjectMeta{Name: raw.Name, ResourceVersion: raw.ResourceVersion}, nrt: f.decoder.Decode(raw)}, nil
 }
