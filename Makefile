@@ -15,12 +15,7 @@ RUN         ?= .
 # One set of flags for build, vet and test: each other set compiles Kubernetes again.
 export CGO_ENABLED := 0
 
-# Feature-gate defaults follow gitVersion, so it has to name the Kubernetes release and not ours.
-KUBE    := $(shell awk '$$1 == "k8s.io/kubernetes" { print $$2 }' go.mod)
-LDFLAGS := -s -w -X github.com/numafit/numafit/internal/version.Version=$(VERSION) \
-	-X k8s.io/component-base/version.gitVersion=$(KUBE)+numafit.$(subst +,.,$(VERSION)) \
-	-X k8s.io/component-base/version.gitMajor=1 \
-	-X k8s.io/component-base/version.gitMinor=$(word 2,$(subst ., ,$(KUBE)))
+LDFLAGS := -s -w -X github.com/numafit/numafit/internal/version.Version=$(VERSION)
 
 IN_IMAGE := scheduler nrt-updater controller kubectl-numa
 COMMANDS := $(IN_IMAGE) sandbox

@@ -6,8 +6,9 @@
 //
 //	app.NewSchedulerCommand(app.WithPlugin(noderesourcetopology.Name, noderesourcetopology.NewFactory()))
 //
-// Your go.mod needs the same replace directives for k8s.io modules as this
-// module's, as with every scheduler plugin.
+// Your go.mod needs no replace directives, and your build no linker flags. Unless
+// they give it a version, importing this package makes the scheduler report the
+// version of k8s.io/kubernetes that it was built with.
 package noderesourcetopology
 
 import (

@@ -94,6 +94,8 @@ func TestTheSchedulerFollowsItsServerThroughAnUpgrade(t *testing.T) {
 	h.StartUpdater(node)
 	scheduler := h.StartScheduler(sandbox.SchedulerOptions{})
 	wantEmulation(h, scheduler, "1.34", true, "server")
+	// Kubernetes sets this metric in an init function, so internal/version has to come before that one.
+	h.WaitMetric(scheduler, 1, "kubernetes_build_info", `major="1"`, `minor="37"`)
 	h.WaitRunning(h.Create(pods.Pinned("before", 4)))
 	h.WaitUnschedulable(h.Create(pods.Pinned("too-wide", 6)))
 
