@@ -106,7 +106,7 @@ func (v *NodeView) decide(q *Question) Finding {
 	// 3. A caller that has many nodes to choose from may put off a long search.
 	// The lower score makes it choose this node only if it has no better one.
 	if q.Quick && !h.Short() {
-		placed.Cause, placed.Score = Unproven, min(placed.Score, score.InDoubt(sure))
+		placed.Cause, placed.Score = Unproven, min(placed.Score, score.AtRisk(sure))
 		return placed
 	}
 
@@ -128,7 +128,7 @@ func (v *NodeView) allowForExits(q *Question, state *numa.State, points int64) i
 	if result.Outcome == orders.Fits {
 		return points
 	}
-	return score.AtRisk(points, harmful)
+	return score.AtRiskFromExits(points, harmful)
 }
 
 var admissions = sync.Pool{New: func() any { return new(numa.Verdict) }}
@@ -141,7 +141,7 @@ func (v *NodeView) place(q *Question, state *numa.State) Finding {
 	machine, s := v.Snapshot.Machine, q.Signature
 	result := orders.Result{Outcome: orders.OverBudget}
 	if q.Budget.Admit(machine, state, s.Demand, admission) {
-		result = orders.Judge(s.Pod, admission)
+		result = s.ResultOf(admission)
 	}
 	if result.Outcome != orders.Fits {
 		return findingOf(result, &v.history)

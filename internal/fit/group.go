@@ -88,7 +88,7 @@ func (g *Group) With(q Question) (*Group, *Verdict) {
 	case search.extend(start, nil, 0):
 		// Turns take time, so a node that needs none is better.
 		found := search.newcomer.Finding
-		found.Score = score.InDoubt(found.Score)
+		found.Score = score.AtRisk(found.Score)
 		next.Turns = search.turns
 		return next, s.verdict(found)
 	case search.gaveUp:

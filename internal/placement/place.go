@@ -76,7 +76,7 @@ func (pl *Placer) Place(p *Pod, count int) []Spot {
 		}
 		best, _ := heap.Pop(&ranked).(candidate)
 		// A replica on another node may have closed this one, for now or for good.
-		switch p.judgeAmongOthers(pl.Nodes[best.node]).Reason {
+		switch p.checkAmongOthers(pl.Nodes[best.node]).Reason {
 		case ReasonSpread:
 			ahead = append(ahead, best)
 		case "":

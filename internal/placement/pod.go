@@ -91,9 +91,9 @@ type Refusal struct {
 	Verdict *fit.Verdict
 }
 
-// Judge says whether a node takes the pod. It checks the zones before the node's
+// Check says whether a node takes the pod. It checks the zones before the node's
 // totals, because when both are short the zones' numbers say more.
-func (p *Pod) Judge(n *Node) Refusal {
+func (p *Pod) Check(n *Node) Refusal {
 	if p.invalid != nil {
 		return Refusal{Reason: "invalid_annotation", Message: p.invalid.Error()}
 	}
@@ -108,17 +108,17 @@ func (p *Pod) Judge(n *Node) Refusal {
 	if room, scarcest := p.RoomInTotals(n); room == 0 {
 		return Refusal{Reason: ReasonTotals, Message: fmt.Sprintf("the node as a whole has insufficient %s", scarcest)}
 	}
-	return p.judgeAmongOthers(n)
+	return p.checkAmongOthers(n)
 }
 
 // mayFit tells whether a node takes the pod, or will once other nodes have their share of a spread.
 func (p *Pod) mayFit(n *Node) bool {
-	reason := p.Judge(n).Reason
+	reason := p.Check(n).Reason
 	return reason == "" || reason == ReasonSpread
 }
 
 // Fits tells whether a node takes the pod.
-func (p *Pod) Fits(n *Node) bool { return p.Judge(n).Reason == "" }
+func (p *Pod) Fits(n *Node) bool { return p.Check(n).Reason == "" }
 
 // PinnedOn tells whether the node's kubelet has a say on the pod's zones.
 func (p *Pod) PinnedOn(n *Node) bool {
@@ -170,7 +170,7 @@ func (p *Pod) Refusals(nodes []*Node) []Refusals {
 	var all []Refusals
 	index := map[string]int{}
 	for _, n := range nodes {
-		r := p.Judge(n)
+		r := p.Check(n)
 		if r.Reason == "" {
 			continue
 		}

@@ -52,9 +52,9 @@ type Allocation struct {
 	// Apart says which device is not beside the pod's CPUs, if any.
 	Apart string
 	// Anchored is set for a pod that insists on being beside its devices. It has to fit
-	// in every order of events, and Doubt is the refusal's message if it does not.
+	// in every order of events, and MayDrift is the refusal's message if it does not.
 	Anchored *fit.Signature
-	Doubt    string
+	MayDrift string
 }
 
 // Claim is one of a pod's claims, with its devices.
@@ -74,8 +74,8 @@ type Claim struct {
 type rules struct {
 	filter    Filter
 	allocator Allocator
-	// unjudged says why the pod's claims are left out.
-	unjudged error
+	// unchecked says why the pod's claims are left out.
+	unchecked error
 }
 
 // Among returns the pod as judged in a cluster of these nodes, in place of its fleet's.
@@ -91,7 +91,7 @@ func (p *Pod) prepare(among []*Node) {
 		p.prepared.filter = p.fleet.Plugins.For(p.Pod, among)
 	}
 	if p.fleet.Devices != nil {
-		p.prepared.allocator, p.prepared.unjudged = p.fleet.Devices.For(p, among)
+		p.prepared.allocator, p.prepared.unchecked = p.fleet.Devices.For(p, among)
 	}
 }
 
@@ -111,15 +111,15 @@ func (r *rules) replace(n *Node) {
 	}
 }
 
-// judgeAmongOthers is the part of Judge that a pod on another node can change.
-func (p *Pod) judgeAmongOthers(n *Node) Refusal {
+// checkAmongOthers is the part of Check that a pod on another node can change.
+func (p *Pod) checkAmongOthers(n *Node) Refusal {
 	allocation := p.Allocation(n)
 	if allocation.Refusal.Reason != "" {
 		return allocation.Refusal
 	}
 	if allocation.Anchored != nil {
 		if verdict := n.checkZones(allocation.Anchored, nil); !verdict.Fits() {
-			return Refusal{Reason: ReasonDevicesApart, Message: allocation.Doubt}
+			return Refusal{Reason: ReasonDevicesApart, Message: allocation.MayDrift}
 		}
 	}
 	if filter := p.rules().filter; filter != nil && n.Object != nil {
@@ -139,8 +139,8 @@ func (p *Pod) Allocation(n *Node) Allocation {
 // HasClaims tells whether the pod gets devices through DRA, as far as that can be judged.
 func (p *Pod) HasClaims() bool { return p.rules().allocator != nil }
 
-// UnjudgedClaims says why answers leave out the pod's claims, or returns nil.
-func (p *Pod) UnjudgedClaims() error { return p.rules().unjudged }
+// UncheckedClaims says why answers leave out the pod's claims, or returns nil.
+func (p *Pod) UncheckedClaims() error { return p.rules().unchecked }
 
 // Spreads tells whether the pod has a topology spread constraint that can keep it waiting.
 func Spreads(pod *v1.Pod) bool {

@@ -52,14 +52,14 @@ func (p *Pod) Slots(n *Node) (slots Slots, full *Node) {
 		return slots, full
 	}
 	// The stock scheduler has rules beyond the totals too. What those leave unused is not stranded.
-	if next := p.Judge(full); next.Verdict == nil && next.Reason != ReasonDevicesApart {
+	if next := p.Check(full); next.Verdict == nil && next.Reason != ReasonDevicesApart {
 		slots.ByTotals = slots.InZones
 	} else if p.crowdsItself() {
 		blind := *full
 		blind.View = fit.NewView(fit.Node{Name: n.Name})
 		_, more := blind.Fill(p.lenient())
 		slots.ByTotals = slots.InZones + more
-	} else if p.judgeAmongOthers(n).Reason != "" {
+	} else if p.checkAmongOthers(n).Reason != "" {
 		slots.ByTotals = slots.InZones
 	}
 	return slots, full

@@ -7,7 +7,7 @@ import (
 )
 
 // Unchecked names what the scheduler would also filter the pod by, and its fleet does not.
-// In a fleet with Devices, UnjudgedClaims answers for the claims.
+// In a fleet with Devices, UncheckedClaims answers for the claims.
 func (p *Pod) Unchecked() []string {
 	var names []string
 	add := func(has bool, what string) {

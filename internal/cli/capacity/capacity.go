@@ -75,7 +75,7 @@ func New(c *cluster.Cluster, workloads []*manifest.Workload) *Report {
 			r.Notes = append(r.Notes, kind.name+": "+note)
 		}
 	}
-	var unjudged []string
+	var unchecked []string
 	var common []*podKind
 	if len(given) == 0 {
 		common = commonKinds(fleet, c.Pods)
@@ -84,14 +84,14 @@ func New(c *cluster.Cluster, workloads []*manifest.Workload) *Report {
 		pool := describe(fleet, c.Devices(), members)
 		for _, kind := range slices.Concat(given, commonIn(members, common)) {
 			pool.Pods = append(pool.Pods, roomFor(kind, members))
-			if err := kind.pod.UnjudgedClaims(); err != nil && len(given) == 0 && !slices.Contains(unjudged, kind.name) {
-				unjudged = append(unjudged, kind.name)
+			if err := kind.pod.UncheckedClaims(); err != nil && len(given) == 0 && !slices.Contains(unchecked, kind.name) {
+				unchecked = append(unchecked, kind.name)
 			}
 		}
 		r.Pools = append(r.Pools, pool)
 	}
-	if len(unjudged) > 0 {
-		r.Notes = append(r.Notes, "Not checked: the DRA claims of "+term.Names(unjudged, false)+".")
+	if len(unchecked) > 0 {
+		r.Notes = append(r.Notes, "Not checked: the DRA claims of "+term.Names(unchecked, false)+".")
 	}
 	return r
 }

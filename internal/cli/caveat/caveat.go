@@ -31,7 +31,7 @@ func Of(f *placement.Fleet, p *placement.Pod) []string {
 	if names := p.Unchecked(); len(names) > 0 {
 		caveats = append(caveats, "Not checked: the pod's "+term.Enumerate(names)+".")
 	}
-	if err := p.UnjudgedClaims(); err != nil {
+	if err := p.UncheckedClaims(); err != nil {
 		caveats = append(caveats, fmt.Sprintf("Not checked: the pod's DRA claims, since %v.", err))
 	}
 	if p.Annotations[networksAnnotation] != "" && p.UID == "" {

@@ -38,10 +38,10 @@ func (k *checker) checkLimits() {
 		nodes := limited[pod.Signature]
 		i := slices.IndexFunc(nodes, func(n *placement.Node) bool {
 			room, _ := pod.RoomInTotals(n)
-			return room > 0 && pod.Judge(n).Verdict != nil
+			return room > 0 && pod.Check(n).Verdict != nil
 		})
 		if i >= 0 && !slices.ContainsFunc(fleet.Nodes, pod.Fits) {
-			items = append(items, Item{read.Namespace + "/" + read.Name, "on " + nodes[i].Name + ": " + pod.Judge(nodes[i]).Message})
+			items = append(items, Item{read.Namespace + "/" + read.Name, "on " + nodes[i].Name + ": " + pod.Check(nodes[i]).Message})
 		}
 	}
 	k.add(Finding{

@@ -135,7 +135,7 @@ func (a *allocator) allocate(n *placement.Node) (*placement.Allocation, error) {
 	case q.Strict && found.Result == dra.Apart:
 		allocation.Refusal = placement.Refusal{Reason: placement.ReasonDevicesApart, Message: allocation.Apart}
 	case q.Strict && found.Result == dra.Aligned:
-		allocation.Anchored, allocation.Doubt = s.Anchored(found.Anchors), found.Message(q)
+		allocation.Anchored, allocation.MayDrift = s.Anchored(found.Anchors), found.Message(q)
 	}
 	return allocation, nil
 }
@@ -177,7 +177,7 @@ func (a *allocator) search(n *placement.Node, q dra.Question) (found *dra.Answer
 	}()
 	ctx, cancel := context.WithTimeout(context.Background(), searchTimeout)
 	defer cancel()
-	found, picks, err = a.inventory.Inventory(a.inventory.SlicesFor(q.Node.Name), a.classes, state).Plan(ctx, q)
+	found, picks, err = a.inventory.Inventory(a.inventory.SlicesFor(q.Node.Name), a.classes, state).PickDevices(ctx, q)
 	if a.timedOut = err != nil && ctx.Err() != nil; a.timedOut {
 		err = errTimedOut
 	}

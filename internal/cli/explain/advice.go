@@ -46,7 +46,7 @@ func advise(fleet *placement.Fleet, pod *placement.Pod, r rollout) ([]Advice, []
 	// Full nodes refuse the pod for what is on them, and have no other objection.
 	var full, idle, apart []*placement.Node
 	for _, n := range fleet.Nodes {
-		refusal := pod.Judge(n)
+		refusal := pod.Check(n)
 		if refusal.Reason == placement.ReasonDevicesApart {
 			apart = append(apart, n)
 		}
@@ -89,7 +89,7 @@ func advise(fleet *placement.Fleet, pod *placement.Pod, r rollout) ([]Advice, []
 // on returns an adviser for those of some nodes whose zones refuse the pod. It skips nil ones.
 func (a *adviser) on(nodes []*placement.Node) *adviser {
 	other := *a
-	other.nodes = slices.DeleteFunc(slices.Clone(nodes), func(n *placement.Node) bool { return n == nil || a.pod.Judge(n).Verdict == nil })
+	other.nodes = slices.DeleteFunc(slices.Clone(nodes), func(n *placement.Node) bool { return n == nil || a.pod.Check(n).Verdict == nil })
 	return &other
 }
 
@@ -117,7 +117,7 @@ func (a *adviser) gave(kind string) bool {
 }
 
 // rejection returns the kubelet's reason for refusing the pod on one of a.nodes.
-func (a *adviser) rejection(n *placement.Node) numa.Refusal { return a.pod.Judge(n).Verdict.Refusal }
+func (a *adviser) rejection(n *placement.Node) numa.Refusal { return a.pod.Check(n).Verdict.Refusal }
 
 func (a *adviser) dropAnnotation(nodes []*placement.Node) {
 	if _, set := a.pod.Annotations[fit.AlignmentAnnotation]; set {
@@ -199,7 +199,7 @@ func (a *adviser) reconfigured(change func(*numa.Settings)) []*placement.Node {
 		}
 		// A reconfigured node has its events in their likeliest order. If that
 		// alone lets the pod in, the settings are not what helps.
-		if settled := unchanged(n); settled == nil || a.pod.Judge(settled).Verdict == nil {
+		if settled := unchanged(n); settled == nil || a.pod.Check(settled).Verdict == nil {
 			continue
 		}
 		if changed := apply(n); changed != nil {

@@ -38,7 +38,7 @@ type Placement struct {
 }
 
 func (e *explainer) answer(pod *placement.Pod, node *placement.Node) Node {
-	r := pod.Judge(node)
+	r := pod.Check(node)
 	n := Node{Name: node.Name, Fits: r.Reason == "", Reason: r.Reason, Message: r.Message, Room: new(0)}
 	refusesClaims := r.Reason == placement.ReasonClaims || r.Reason == placement.ReasonDevicesApart
 	if r.Verdict != nil {

@@ -147,7 +147,7 @@ func (s *shape) phantomSlots(n *node, state *placement.Node) int {
 	if !n.counts || room == 0 {
 		return 0
 	}
-	verdict := s.pod.Judge(state).Verdict
+	verdict := s.pod.Check(state).Verdict
 	if verdict == nil || verdict.HitLimit() || verdict.Cause != fit.Rejected && verdict.Cause != fit.Misaligned {
 		return 0
 	}

@@ -30,8 +30,8 @@ type Result uint8
 
 // The results.
 const (
-	// Unjudged means that the node pins nothing for the pod, or that no device has a known zone.
-	Unjudged Result = iota
+	// Unknown means that the node pins nothing for the pod, or that no device has a known zone.
+	Unknown Result = iota
 	// Aligned means that every device with a known zone is beside its containers.
 	Aligned
 	// Apart means that some device is not.
@@ -64,9 +64,9 @@ type Pick struct {
 	Home []int
 }
 
-// Plan answers a question, and returns the devices for the claims that are not
+// PickDevices answers a question, and returns the devices for the claims that are not
 // allocated yet, in the allocator's order.
-func (inv *Inventory) Plan(ctx context.Context, q Question) (*Answer, []Pick, error) {
+func (inv *Inventory) PickDevices(ctx context.Context, q Question) (*Answer, []Pick, error) {
 	if q.Budget != nil {
 		var cancel context.CancelCauseFunc
 		ctx, cancel = withMeter(ctx, q.Budget.MeterWith(freeSteps))
@@ -87,16 +87,16 @@ func (inv *Inventory) Plan(ctx context.Context, q Question) (*Answer, []Pick, er
 	var picks []Pick
 	for i, c := range claims {
 		if c.Status.Allocation != nil {
-			inv.judge(answer, &q, i, &c, c.Status.Allocation)
+			inv.addClaim(answer, &q, i, &c, c.Status.Allocation)
 		} else {
-			picks, found = append(picks, inv.judge(answer, &q, i, &c, &found[0])...), found[1:]
+			picks, found = append(picks, inv.addClaim(answer, &q, i, &c, &found[0])...), found[1:]
 		}
 	}
 	return answer, picks, nil
 }
 
-// judge adds one claim's devices to an answer.
-func (inv *Inventory) judge(a *Answer, q *Question, index int, c *claim, allocation *resourceapi.AllocationResult) (picks []Pick) {
+// addClaim adds one claim's devices to an answer.
+func (inv *Inventory) addClaim(a *Answer, q *Question, index int, c *claim, allocation *resourceapi.AllocationResult) (picks []Pick) {
 	for _, result := range allocation.Devices.Results {
 		picks = append(picks, Pick{DeviceRequestAllocationResult: result, Claim: index, ClaimUID: c.UID})
 		users, zone := inv.locate(c, &result, q.Node.Name, q.Landing.Machine)
@@ -128,7 +128,7 @@ func (a *Answer) anchor(users numa.ContainerSet, zone numa.Mask) {
 // Message says, for the answer to a question, why the pod's devices and CPUs would be
 // apart. For an Aligned answer, it says that they may yet be.
 func (a *Answer) Message(q Question) string {
-	if a.Result == Unallocatable || a.Result == Unjudged {
+	if a.Result == Unallocatable || a.Result == Unknown {
 		return "the pod's claims cannot be allocated in the NUMA zones of its CPUs"
 	}
 	w, machine := a.witness, q.Landing.Machine

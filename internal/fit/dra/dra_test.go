@@ -131,7 +131,7 @@ func (m *machine) ask(pod *v1.Pod, strict bool) (*dra.Inventory, dra.Question) {
 func (m *machine) want(pod *v1.Pod, strict bool, result dra.Result, devices ...string) (message string) {
 	m.t.Helper()
 	inventory, q := m.ask(pod, strict)
-	answer, picks, err := inventory.Plan(m.t.Context(), q)
+	answer, picks, err := inventory.PickDevices(m.t.Context(), q)
 	fixture.Must(m.t, err)
 	remembered, err := inventory.Align(m.t.Context(), q)
 	fixture.Must(m.t, err)
@@ -194,8 +194,8 @@ func TestRequestsThatKeepTheirMeaning(t *testing.T) {
 	all, admin, tolerant := gpus(0), gpus(1), gpus(1)
 	all.Exactly.AllocationMode, admin.Exactly.AdminAccess = "All", new(true)
 	tolerant.Exactly.Tolerations = []resourceapi.DeviceToleration{{Operator: "Exists"}}
-	m.want(m.Pinned(4, m.claim(0, all)), true, dra.Unjudged, "big-1", "small-1", "big-0", "small-0")
-	m.want(m.Pinned(4, m.claim(0, admin)), true, dra.Unjudged, "big-1")
+	m.want(m.Pinned(4, m.claim(0, all)), true, dra.Unknown, "big-1", "small-1", "big-0", "small-0")
+	m.want(m.Pinned(4, m.claim(0, admin)), true, dra.Unknown, "big-1")
 	m.want(m.Pinned(4, m.claim(0, tolerant)), true, dra.Aligned, "big-0")
 }
 
@@ -204,7 +204,7 @@ func TestADeviceWithNoKnownZoneIsNotHeldAgainstAPod(t *testing.T) {
 		m := newMachine(t)
 		m.take("big-0", "small-0")
 		m.slice.Spec.Devices[1].Attributes["numaNode"] = number(zone)
-		m.want(m.Pinned(4, m.claim(0, gpus(1))), true, dra.Unjudged, "small-1")
+		m.want(m.Pinned(4, m.claim(0, gpus(1))), true, dra.Unknown, "small-1")
 	}
 }
 

@@ -28,7 +28,7 @@ func (inv *Inventory) Anchors(r *Request, nodeName string, machine *numa.Machine
 func (inv *Inventory) Audit(r *Request, nodeName string, machine *numa.Machine, holding *numa.Holding) (result Result, message string) {
 	home := machine.HomeOf(holding)
 	if home == 0 {
-		return Unjudged, ""
+		return Unknown, ""
 	}
 	for _, c := range r.claims {
 		for _, zone := range inv.allocatedZones(&c, nodeName, machine) {

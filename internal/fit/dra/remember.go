@@ -26,7 +26,7 @@ type remembered struct {
 	err    error
 }
 
-// Align is Plan without the devices, from memory if it can.
+// Align is PickDevices without the devices, from memory if it can.
 func (inv *Inventory) Align(ctx context.Context, q Question) (*Answer, error) {
 	if len(q.Landing.Containers) == 0 {
 		return &Answer{}, nil
@@ -36,7 +36,7 @@ func (inv *Inventory) Align(ctx context.Context, q Question) (*Answer, error) {
 		r, _ := known.(remembered)
 		return r.answer, r.err
 	}
-	answer, _, err := inv.Plan(ctx, q)
+	answer, _, err := inv.PickDevices(ctx, q)
 	if k != 0 && (err == nil || errors.Is(err, ErrTooComplex)) {
 		inv.answers.Add(k, remembered{answer, err})
 	}

@@ -26,7 +26,7 @@ func (w *walk) decide(pod Pod) Result {
 	h := w.history
 	if len(h.Admissions) == 0 && (len(h.Releases) == 0 || w.onlyGainsRoom(pod)) {
 		h.Machine.Admit(h.State, pod.Demand, &w.verdicts[with])
-		return Judge(pod, &w.verdicts[with])
+		return pod.ResultOf(&w.verdicts[with])
 	}
 	if w.hasHeadroom(pod, len(h.Releases) > 0) {
 		return Result{}
@@ -45,13 +45,13 @@ func (w *walk) decide(pod Pod) Result {
 	return w.checkExactly(pod)
 }
 
-// Judge tells what one verdict of the model means for a pod.
-func Judge(pod Pod, v *numa.Verdict) Result {
+// ResultOf tells whether the pod fits, given the verdict of one admission.
+func (p *Pod) ResultOf(v *numa.Verdict) Result {
 	if !v.Admitted() {
 		return Result{Outcome: Rejected, Refusal: v.Refusal}
 	}
 	for i := range v.Outcomes {
-		if !pod.accepts(&v.Outcomes[i]) {
+		if !p.accepts(&v.Outcomes[i]) {
 			return Result{Outcome: Misaligned}
 		}
 	}

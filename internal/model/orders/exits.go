@@ -61,7 +61,7 @@ func (w *walk) checkExits(pod Pod, running []*numa.Holding) (refusal Result, har
 			continue
 		}
 		m.Admit(after, pod.Demand, &w.verdicts[with])
-		if result := Judge(pod, &w.verdicts[with]); result.Outcome != Fits && !w.meter.Stopped() {
+		if result := pod.ResultOf(&w.verdicts[with]); result.Outcome != Fits && !w.meter.Stopped() {
 			refusal, harmful = result, harmful+1
 		}
 	}

@@ -100,7 +100,7 @@ func (w *walk) sampled(v *numa.Verdict) bool {
 func (w *walk) admitNewcomer(p *point) Result {
 	s, v := &w.steps[w.newcomer], &w.verdicts[with]
 	w.history.Machine.Admit(p.states[with], s.Demand, v)
-	result := Judge(s.Pod, v)
+	result := s.ResultOf(v)
 	if result.Outcome != Fits {
 		return result
 	}
@@ -126,7 +126,7 @@ func (w *walk) admitLater(p *point, i int, d *numa.Demand) Outcome {
 	if w.sampled(now) && p.done.with(i) != w.all {
 		return Undecided
 	}
-	outcome := Judge(s.Pod, now).Outcome
+	outcome := s.ResultOf(now).Outcome
 	if !w.blame {
 		if outcome != Fits {
 			return Spoils

@@ -153,7 +153,7 @@ func sampleFails(g generator, h *orders.History, pod orders.Pod) bool {
 			return true
 		})
 		// The assumed pods were safe among themselves, so any failure is the newcomer's fault.
-		if h.Machine.Admit(&state, queue[i].Demand, &v); orders.Judge(queue[i], &v).Outcome != orders.Fits {
+		if h.Machine.Admit(&state, queue[i].Demand, &v); queue[i].ResultOf(&v).Outcome != orders.Fits {
 			return slices.Index(turns, 0) <= turn
 		}
 		outcome := oneOf(g, v.Outcomes...)

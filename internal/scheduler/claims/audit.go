@@ -28,11 +28,11 @@ func (a *Aligner) Audit(view *fit.NodeView, reported *fit.Pod, current func() *v
 		return pod == nil || request != nil, nil
 	})
 	if err != nil || request == nil || len(pod.Spec.ResourceClaims) == 0 && pod.Status.ExtendedResourceClaimStatus == nil {
-		return dra.Unjudged, "", false
+		return dra.Unknown, "", false
 	}
 	inventory, err := a.inventory(structured.AllocatedState{})
 	if err != nil || reported.Holds == nil {
-		return dra.Unjudged, "", err == nil
+		return dra.Unknown, "", err == nil
 	}
 	result, message = inventory.Audit(request, view.Name, view.Snapshot.Machine, &reported.Holds.Holding)
 	return result, message, true

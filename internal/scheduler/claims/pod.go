@@ -76,7 +76,7 @@ func (a *alignment) plan(ctx context.Context, inventory *dra.Inventory) []dra.Pi
 	if a.err != nil || len(a.question.Landing.Containers) == 0 {
 		return nil
 	}
-	answer, picks, err := inventory.Plan(ctx, a.question)
+	answer, picks, err := inventory.PickDevices(ctx, a.question)
 	a.take(answer, err)
 	return picks
 }
@@ -89,7 +89,7 @@ func (a *alignment) take(answer *dra.Answer, err error) {
 
 // holds tells whether nothing speaks against the node.
 func (a *alignment) holds() bool {
-	return a.err == nil && (a.Result == dra.Aligned || a.Result == dra.Unjudged)
+	return a.err == nil && (a.Result == dra.Aligned || a.Result == dra.Unknown)
 }
 
 // insist returns the verdict on a strict pod, which has to land beside its devices in every order of events.

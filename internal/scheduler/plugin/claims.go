@@ -58,7 +58,7 @@ func (s *shared) anchorEarlierPods(nodes []fwk.NodeInfo) {
 	}
 }
 
-var auditResults = map[dra.Result]string{dra.Aligned: "aligned", dra.Apart: "split", dra.Unjudged: "unknown"}
+var auditResults = map[dra.Result]string{dra.Aligned: "aligned", dra.Apart: "split", dra.Unknown: "unknown"}
 
 // auditClaims follows up the pods that a change to a node has made reported. It runs
 // under the cache's lock. A standby leaves it to the leader.

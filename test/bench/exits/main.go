@@ -19,7 +19,7 @@ func main() {
 
 	fmt.Printf("%d nodes of two zones with %d CPUs each, over %v, with %d seeds. A job is admitted %v after its binding.\n\n",
 		nodeCount, zoneCPUs, duration, *seeds, admitDelay)
-	fmt.Println("| CPUs asked for | Rejected without the lower score | Rejected with it | Of those, had only nodes in doubt to choose from |")
+	fmt.Println("| CPUs asked for | Rejected without the lower score | Rejected with it | Of those, had only nodes at risk to choose from |")
 	fmt.Println("|--:|--:|--:|--:|")
 	for _, percent := range []int{25, 50, 65, 80} {
 		var without, with result

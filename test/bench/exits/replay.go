@@ -135,7 +135,7 @@ func (c *cluster) bind(j *job) bool {
 		return false
 	}
 	n := best[c.random.IntN(len(best))]
-	j.due, j.inDoubt, n.jobs = c.now+admitDelay, most <= score.InDoubt(100), append(n.jobs, j)
+	j.due, j.inDoubt, n.jobs = c.now+admitDelay, most <= score.AtRisk(100), append(n.jobs, j)
 	c.sum.bound++
 	c.publish(n)
 	return true
