@@ -1,7 +1,6 @@
 package cache
 
 import (
-	"bytes"
 	"cmp"
 	"time"
 
@@ -120,5 +119,5 @@ func (c *Cache) writeTime(latest NRT) time.Time {
 }
 
 func sameZones(a, b *nrt.Snapshot) bool {
-	return a != nil && b != nil && a.Machine == b.Machine && bytes.Equal(a.State.AppendKey(nil), b.State.AppendKey(nil))
+	return a != nil && b != nil && a.Machine == b.Machine && a.State.Equal(&b.State)
 }

@@ -350,7 +350,7 @@ func (w *world) settle() {
 	w.deliverSnapshot()
 	w.sweep(w.cache)
 	w.surprises = nil
-	if since, behind := w.cache.View(fixture.NodeName).Behind(); behind {
-		w.fail("derived", "the node has been behind since %v, with nothing left to hear: %+v", since, w.cache.View(fixture.NodeName).Pods)
+	if stats := w.cache.Stats(); stats.Behind > 0 {
+		w.fail("derived", "the node has been behind for %v, with nothing left to hear: %+v", stats.LongestBehind, w.cache.View(fixture.NodeName).Pods)
 	}
 }

@@ -36,12 +36,16 @@ func (c *Cache) Stats() Stats {
 		view := n.view.Load()
 		stats.Nodes[view.Data()]++
 		stats.Assumed += view.Assumed()
-		since, behind := view.Behind()
+		behind := false
+		for i := range view.Pods {
+			p := &view.Pods[i]
+			behind = behind || p.MayHaveEndedUnseen()
+			if !p.UnreportedSince.IsZero() {
+				behind, stats.LongestBehind = true, max(stats.LongestBehind, now.Sub(p.UnreportedSince))
+			}
+		}
 		if behind {
 			stats.Behind++
-		}
-		if !since.IsZero() {
-			stats.LongestBehind = max(stats.LongestBehind, now.Sub(since))
 		}
 	}
 	return stats

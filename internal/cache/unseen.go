@@ -15,8 +15,11 @@ import (
 func (c *Cache) Unseen() map[string][]types.UID {
 	unseen := map[string][]types.UID{}
 	for n := range c.all() {
-		if uids := n.view.Load().Unseen(); len(uids) > 0 {
-			unseen[n.name] = uids
+		pods := n.view.Load().Pods
+		for i := range pods {
+			if pods[i].MayHaveEndedUnseen() {
+				unseen[n.name] = append(unseen[n.name], pods[i].UID)
+			}
 		}
 	}
 	return unseen

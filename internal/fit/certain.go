@@ -1,7 +1,6 @@
 package fit
 
 import (
-	"bytes"
 	"slices"
 
 	"github.com/numafit/numafit/internal/model/numa"
@@ -29,7 +28,7 @@ func (v *NodeView) Confirms(refusal *Verdict, test Test, budget *orders.Budget) 
 		return !refusal.HitLimit()
 	}
 	// The zones of the pods that have departed count as free wherever they can be known.
-	caughtUp := v.without((*Pod).mayHaveEndedUnseen, false)
+	caughtUp := v.without((*Pod).MayHaveEndedUnseen, false)
 	states := caughtUp.outlook(budget).States
 	return len(states) > 0 && len(states) <= maxPossibleStates && !slices.ContainsFunc(states, func(state *numa.State) bool {
 		settled := &NodeView{Node: caughtUp.Node, history: orders.History{Machine: v.history.Machine, State: state}, unknowable: v.unknowable}
@@ -45,16 +44,4 @@ func (v *NodeView) isSettled() bool {
 }
 
 // hasDeparted tells whether the pod has ended, or most likely has, and still counts as holding its room.
-func (p *Pod) hasDeparted() bool { return p.Lingers || p.mayHaveEndedUnseen() }
-
-// Resembles tells whether two views of a node have the same pods, and the same room.
-func (v *NodeView) Resembles(other *NodeView) bool {
-	if v == other || v.Snapshot == nil || other.Snapshot == nil {
-		return v.Snapshot == other.Snapshot
-	}
-	samePod := func(a, b Pod) bool {
-		return a.UID == b.UID && a.Signature == b.Signature && a.Ended == b.Ended && a.Terminating == b.Terminating
-	}
-	return v.Snapshot.Machine == other.Snapshot.Machine && slices.EqualFunc(v.Pods, other.Pods, samePod) &&
-		slices.Equal(v.BackOffs, other.BackOffs) && bytes.Equal(v.State().AppendKey(nil), other.State().AppendKey(nil))
-}
+func (p *Pod) hasDeparted() bool { return p.Lingers || p.MayHaveEndedUnseen() }

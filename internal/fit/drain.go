@@ -34,7 +34,7 @@ func (v *NodeView) InTheWay(q Question, mayEnd func(types.UID) bool) (pods []typ
 	var staying []orders.Admission
 	for i := range v.Pods {
 		p := &v.Pods[i]
-		leaving := p.Ended || p.Terminating || p.mayHaveEndedUnseen()
+		leaving := p.Ended || p.Terminating || p.MayHaveEndedUnseen()
 		if p.Holds != nil {
 			machine.Release(&start, &p.Holds.Temporary)
 		}

@@ -46,12 +46,6 @@ func (v *NodeView) Preempting(q Question, priority int32) *NodeView {
 	return v.Evicting(e)
 }
 
-// FitsByPreempting tells whether evicting every pod below a priority makes room.
-func (v *NodeView) FitsByPreempting(q Question, priority int32) bool {
-	after := v.Preempting(q, priority)
-	return after != v && after.Check(q.plain()).Fits()
-}
-
 // HasVictims tells whether a pod of some priority could evict any of the node's pods.
 func (v *NodeView) HasVictims(priority int32) bool {
 	return v.hasPod(func(p *Pod) bool { return p.isVictimOf(priority) })
@@ -59,11 +53,6 @@ func (v *NodeView) HasVictims(priority int32) bool {
 
 func (p *Pod) isVictimOf(priority int32) bool {
 	return p.Priority < priority && !p.Ended && p.Signature != nil
-}
-
-// Runs tells whether a pod is on the node, and not on its way out.
-func (v *NodeView) Runs(uid types.UID) bool {
-	return v.hasPod(func(p *Pod) bool { return p.UID == uid && !p.Terminating && !p.Ended })
 }
 
 // HidesEvictions tells whether the room that an eviction has freed may be missing

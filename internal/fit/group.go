@@ -29,15 +29,15 @@ type Group struct {
 type Turns []int
 
 // NewGroup returns a group with no members on the node.
-func (v *NodeView) NewGroup() *Group { return &Group{start: v, together: v} }
+func NewGroup(v *NodeView) *Group { return &Group{start: v, together: v} }
 
 // Start returns the node without the members.
 func (g *Group) Start() *NodeView { return g.start }
 
-// Group returns the group with the given members, or nil if they do not fit. q is
+// GroupOf returns the group with the given members, or nil if they do not fit. q is
 // asked for each of them.
-func (v *NodeView) Group(q Question, members []*Signature) (*Group, *Verdict) {
-	g := v.NewGroup()
+func GroupOf(v *NodeView, q Question, members []*Signature) (*Group, *Verdict) {
+	g := NewGroup(v)
 	if last := len(members) - 1; len(slices.Compact(slices.Clone(members))) == 1 {
 		// Any one of several replicas may be admitted first, so checking the last checks them all.
 		for _, member := range members[:last] {

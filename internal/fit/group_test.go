@@ -55,7 +55,7 @@ func TestMembersGetTurnsOnlyIfTheirOrderMatters(t *testing.T) {
 
 // groupOf puts members on a node until one does not fit, within one budget.
 func groupOf(f *fixture.Node, members ...*v1.Pod) (group *fit.Group, verdict *fit.Verdict) {
-	group, budget := f.View(fixture.NodeName).NewGroup(), orders.NewBudget()
+	group, budget := fit.NewGroup(f.View(fixture.NodeName)), orders.NewBudget()
 	for _, member := range members {
 		budget.AddMember()
 		if group, verdict = group.With(fit.Question{Signature: f.Question(member).Signature, Budget: budget}); group == nil {
@@ -149,7 +149,7 @@ func smallNode(t *testing.T, r *rand.Rand) *share {
 	config.TopologyPolicy = fixture.Pick(r, kubelet.PolicySingleNUMANode, kubelet.PolicySingleNUMANode, kubelet.PolicyRestricted)
 	n := &share{Node: fixture.NewOn(t, cache.Options{}, machine, config)}
 	n.Publish()
-	n.group = n.View(fixture.NodeName).NewGroup()
+	n.group = fit.NewGroup(n.View(fixture.NodeName))
 	return n
 }
 

@@ -71,6 +71,10 @@ type Pod struct {
 // Assumed tells whether the pod is alive and charged on top of the NRT.
 func (p *Pod) Assumed() bool { return p.Admission != nil && !p.Ended }
 
+// MayHaveEndedUnseen tells whether the NRT lists the pod although the pod watch has
+// never shown it. Static pods do not count, since they run without any API object.
+func (p *Pod) MayHaveEndedUnseen() bool { return p.Unseen && !p.Static }
+
 // NodeView is a node at one moment. It never changes, and is safe for concurrent use.
 type NodeView struct {
 	Node
@@ -149,34 +153,6 @@ func (v *NodeView) BeforeReserving(uids ...types.UID) *NodeView {
 
 // Assumed returns the number of assumed pods.
 func (v *NodeView) Assumed() int { return v.assumed }
-
-// Behind tells whether the NRT has yet to report that some pod came or ended,
-// and since when. The time is zero if it is not known.
-func (v *NodeView) Behind() (since time.Time, behind bool) {
-	for i := range v.Pods {
-		p := &v.Pods[i]
-		if t := p.UnreportedSince; !t.IsZero() && (since.IsZero() || t.Before(since)) {
-			since = t
-		}
-		behind = behind || p.mayHaveEndedUnseen()
-	}
-	return since, behind || !since.IsZero()
-}
-
-// mayHaveEndedUnseen leaves out static pods, which run without any API object.
-func (p *Pod) mayHaveEndedUnseen() bool { return p.Unseen && !p.Static }
-
-// Unseen returns the pods that the NRT lists, and that should have shown up in
-// the pod watch but have not.
-func (v *NodeView) Unseen() []types.UID {
-	var uids []types.UID
-	for i := range v.Pods {
-		if v.Pods[i].mayHaveEndedUnseen() {
-			uids = append(uids, v.Pods[i].UID)
-		}
-	}
-	return uids
-}
 
 func (v *NodeView) hasPod(test func(*Pod) bool) bool {
 	for i := range v.Pods {

@@ -59,7 +59,7 @@ func (n *Node) checkZones(signature *fit.Signature, scorer *score.Scorer) *fit.V
 func (n *Node) withMember(p *Pod) *Node {
 	signature := cmp.Or(p.Allocation(n).Anchored, p.Signature)
 	after, zones := n.With(p)
-	last := cmp.Or(n.trial, &trial{before: n, group: n.View.NewGroup()})
+	last := cmp.Or(n.trial, &trial{before: n, group: fit.NewGroup(n.View)})
 	group, _ := last.group.With(fit.Question{Signature: signature})
 	t := &trial{last.before, append(slices.Clip(last.members), p), group, append(slices.Clip(last.zones), zones)}
 	if turns := group.Turns; turns != nil {

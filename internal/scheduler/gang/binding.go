@@ -254,7 +254,7 @@ func (g *Gangs) check(waiting []*seat) {
 		for i, s := range seats {
 			signatures[i] = s.signature
 		}
-		group, verdict := g.Cache.View(nodeName).BeforeReserving(uidsOf(seats)...).Group(fit.Question{}, signatures)
+		group, verdict := fit.GroupOf(g.Cache.View(nodeName).BeforeReserving(uidsOf(seats)...), fit.Question{}, signatures)
 		if group == nil {
 			err = fmt.Errorf("%w: on %s, %s", errNodeFilled, nodeName, verdict.Message)
 			break

@@ -105,7 +105,7 @@ func (m *Member) nodeOf(ctx context.Context, info fwk.NodeInfo) *node {
 		n.choice = m.choose(ctx, n.live, info)
 		view = m.seenByMembers(n.choice.Emptied())
 	}
-	n.top = &place{node: n, group: view.NewGroup()}
+	n.top = &place{node: n, group: fit.NewGroup(view)}
 	m.nodes.Store(n.object.Name, n)
 	return n
 }

@@ -67,11 +67,11 @@ func (a *attempt) testOf(ctx context.Context, node *v1.Node, members []*Member, 
 			for i, m := range members {
 				signatures[i] = m.signature
 			}
-			_, verdict = view.Group(q, signatures)
+			_, verdict = fit.GroupOf(view, q, signatures)
 			return verdict
 		}
 		var devices claims.Sequence
-		group := view.NewGroup()
+		group := fit.NewGroup(view)
 		for _, m := range members {
 			q.Signature = m.signature
 			if verdict = group.Check(q); !verdict.Fits() {

@@ -89,7 +89,7 @@ func (c *Choice) Start(test fit.Test) *fit.Verdict {
 	// earlier victims suffice, evicting other pods counts for nothing.
 	earlier := c.attempt.memory.earlierVictims(c.view.Name)
 	nominated := slices.ContainsFunc(c.attempt.Pods, func(pod *v1.Pod) bool { return pod.Status.NominatedNodeName == c.view.Name })
-	if len(earlier) > 0 && (nominated || slices.ContainsFunc(earlier, func(uid types.UID) bool { return !c.view.Runs(uid) })) {
+	if len(earlier) > 0 && (nominated || slices.ContainsFunc(earlier, func(uid types.UID) bool { return !c.runs(uid) })) {
 		if c.begun = earlier; !test(c.evicting(c.counted(c.candidates))).Fits() {
 			c.begun = nil
 		}
@@ -98,12 +98,29 @@ func (c *Choice) Start(test fit.Test) *fit.Verdict {
 	return verdict
 }
 
+// runs tells whether a pod is on the node, and not on its way out.
+func (c *Choice) runs(uid types.UID) bool {
+	return slices.ContainsFunc(c.view.Pods, func(p fit.Pod) bool { return p.UID == uid && !p.Terminating && !p.Ended })
+}
+
+// samePodsAndRoom tells whether two views of a node would lead to the same victims.
+func samePodsAndRoom(a, b *fit.NodeView) bool {
+	if a == b || a.Snapshot == nil || b.Snapshot == nil {
+		return a.Snapshot == b.Snapshot
+	}
+	samePod := func(p, q fit.Pod) bool {
+		return p.UID == q.UID && p.Signature == q.Signature && p.Ended == q.Ended && p.Terminating == q.Terminating
+	}
+	return a.Snapshot.Machine == b.Snapshot.Machine && slices.EqualFunc(a.Pods, b.Pods, samePod) &&
+		slices.Equal(a.BackOffs, b.BackOffs) && a.State().Equal(b.State())
+}
+
 // counted returns the victims whose room counts.
 func (c *Choice) counted(victims []types.UID) []types.UID {
 	if c.begun == nil {
 		return victims
 	}
-	return slices.DeleteFunc(slices.Clone(victims), func(uid types.UID) bool { return c.view.Runs(uid) && !slices.Contains(c.begun, uid) })
+	return slices.DeleteFunc(slices.Clone(victims), func(uid types.UID) bool { return c.runs(uid) && !slices.Contains(c.begun, uid) })
 }
 
 func (c *Choice) supposedGone() (uids []types.UID) {
@@ -120,7 +137,7 @@ func (c *Choice) Victims() []types.UID {
 	if c.begun != nil {
 		return c.begun
 	}
-	return slices.DeleteFunc(c.supposedGone(), func(uid types.UID) bool { return !c.view.Runs(uid) })
+	return slices.DeleteFunc(c.supposedGone(), func(uid types.UID) bool { return !c.runs(uid) })
 }
 
 // Step tells whether the preemptor fits beside the pods that are back. A refusal makes
@@ -130,7 +147,7 @@ func (c *Choice) Step() (verdict *fit.Verdict, isNew bool) {
 	a := c.attempt
 	if live := a.View(c.view.Name); live != c.live {
 		// On a busy cluster, some node of a large gang changes in every attempt. So that has a limit too.
-		if c.live = live; !live.Resembles(c.view) && a.memory.isPatient(&a.memory.changesSince, true) {
+		if c.live = live; !samePodsAndRoom(live, c.view) && a.memory.isPatient(&a.memory.changesSince, true) {
 			a.Waiting.Retry(a.Pods[0])
 			c.Err = ErrNodeChanged
 		}

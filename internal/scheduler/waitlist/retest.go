@@ -133,11 +133,18 @@ func (r *retest) opensPreemption(t *Ticket, q fit.Question) bool {
 	p := preemptor{q.Signature, ptr.Deref(t.pod.Spec.Priority, 0)}
 	open, known := r.opened[p]
 	if !known {
-		open = r.After.FitsByPreempting(q, p.priority) && !r.Before.FitsByPreempting(q, p.priority)
+		open = fitsByPreempting(r.After, q, p.priority) && !fitsByPreempting(r.Before, q, p.priority)
 		if r.opened == nil {
 			r.opened = map[preemptor]bool{}
 		}
 		r.opened[p] = open
 	}
 	return open
+}
+
+// fitsByPreempting tells whether evicting every pod below a priority makes room.
+func fitsByPreempting(view *fit.NodeView, q fit.Question, priority int32) bool {
+	after := view.Preempting(q, priority)
+	q.Nominated, q.Quick = nil, false
+	return after != view && after.Check(q).Fits()
 }
