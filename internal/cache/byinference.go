@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/model/orders"
+	"github.com/numafit/numafit/internal/nrt"
 )
 
 const (
@@ -99,8 +101,7 @@ func (n *node) inferByFingerprint(doubts []*pod) bool {
 	if counts.Fingerprint == "" {
 		return false
 	}
-	method := n.cache.options.FingerprintMethod
-	exclusiveOnly := method == ExclusivePods || method == Autodetect && counts.FingerprintMethod == podfingerprint.MethodWithExclusiveResources
+	exclusiveOnly := cmp.Or(n.cache.options.FingerprintMethod, counts.FingerprintMethod) == nrt.FingerprintExclusive
 	fingerprinted := func(p *pod) bool { return !exclusiveOnly || counts.traces(p) }
 	sure, doubts := podsThat(n.reportedPods(), fingerprinted), podsThat(doubts, fingerprinted)
 

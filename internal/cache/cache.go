@@ -3,6 +3,7 @@ package cache
 import (
 	"cmp"
 	"iter"
+	"math"
 	"sync"
 	"time"
 
@@ -21,31 +22,8 @@ import (
 // node is given to get one.
 const Grace = 2 * time.Minute
 
-// WithoutNRT says what becomes of pinned pods on a node that has no NRT. The
-// values are those of the arg nodesWithoutTopology.
-type WithoutNRT string
-
-const (
-	// WaitIfNew, the default, refuses them while the node is new.
-	WaitIfNew WithoutNRT = "WaitIfNew"
-	// Allow passes them unchecked.
-	Allow WithoutNRT = "Allow"
-	// Refuse keeps them off the node.
-	Refuse WithoutNRT = "Refuse"
-)
-
-// FingerprintMethod names the pods in other publishers' fingerprints. The values
-// are those of the arg cache.resyncMethod.
-type FingerprintMethod string
-
-const (
-	// Autodetect, the default, follows the method that the NRT names.
-	Autodetect FingerprintMethod = "Autodetect"
-	// AllPods is for a fingerprint of every pod that the kubelet lists.
-	AllPods FingerprintMethod = "All"
-	// ExclusivePods is for a fingerprint of only the pods that hold something.
-	ExclusivePods FingerprintMethod = "OnlyExclusiveResources"
-)
+// Forever is the Options.WaitForNRT that keeps pinned pods off every node without an NRT.
+const Forever time.Duration = math.MaxInt64
 
 // Options configures a Cache. The zero value has the scheduler's defaults.
 type Options struct {
@@ -58,11 +36,13 @@ type Options struct {
 	// OneAtATime keeps pinned pods off a node while it has an assumed pod.
 	OneAtATime bool
 	// IgnoreForeign leaves foreign pods uncharged until an NRT reports them.
-	IgnoreForeign     bool
-	WithoutNRT        WithoutNRT
-	FingerprintMethod FingerprintMethod
-	// NewNodeGrace is for how long WaitIfNew calls a node new. If nil, it is Grace.
-	NewNodeGrace *time.Duration
+	IgnoreForeign bool
+	// WaitForNRT is for how long pinned pods stay off a new node that has no NRT.
+	// After that they pass unchecked. If nil, it is Grace.
+	WaitForNRT *time.Duration
+	// FingerprintMethod, if set, replaces the method that other publishers' NRTs
+	// name: nrt.FingerprintAll or nrt.FingerprintExclusive.
+	FingerprintMethod string
 
 	// Ours tells this scheduler's profiles from others. If nil, all pods are foreign.
 	Ours func(schedulerName string) bool
@@ -110,11 +90,10 @@ func New(options Options) *Cache {
 	if options.Clock == nil {
 		options.Clock = clock.RealClock{}
 	}
-	options.WithoutNRT = cmp.Or(options.WithoutNRT, WaitIfNew)
-	options.FingerprintMethod = cmp.Or(options.FingerprintMethod, Autodetect)
+	options.WaitForNRT = cmp.Or(options.WaitForNRT, new(Grace))
 	c := &Cache{
 		options:  options,
-		unknown:  fit.NewView(fit.Node{AwaitsNRT: options.WithoutNRT != Allow}),
+		unknown:  fit.NewView(fit.Node{AwaitsNRT: *options.WaitForNRT > 0}),
 		reserved: map[types.UID][]*node{},
 		kept:     map[types.UID]*node{},
 		timed:    sets.New[*node](),

@@ -116,12 +116,12 @@ func TestOverlappingPodsUnderADeadUpdaterRetainLittle(t *testing.T) {
 }
 
 func TestANewNodeIsAvoidedForAWhile(t *testing.T) {
-	for policy, want := range map[cache.WithoutNRT][2]fit.Cause{
-		cache.WaitIfNew: {fit.NoNRT, fit.None},
-		cache.Allow:     {fit.None, fit.None},
-		cache.Refuse:    {fit.NoNRT, fit.NoNRT},
+	for wait, want := range map[time.Duration][2]fit.Cause{
+		cache.Grace:   {fit.NoNRT, fit.None},
+		0:             {fit.None, fit.None},
+		cache.Forever: {fit.NoNRT, fit.NoNRT},
 	} {
-		f := fixture.New(t, cache.Options{WithoutNRT: policy}, 8, 8)
+		f := fixture.New(t, cache.Options{WaitForNRT: &wait}, 8, 8)
 		f.SetNode(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: fixture.NodeName, CreationTimestamp: metav1.NewTime(fixture.Epoch)}})
 		f.Pass(cache.Grace - time.Second)
 		f.Want(want[0], 4)
@@ -132,7 +132,7 @@ func TestANewNodeIsAvoidedForAWhile(t *testing.T) {
 
 func TestANodeThatIsSlowToBecomeReadyIsNewFromThen(t *testing.T) {
 	grace := 10 * time.Minute
-	f := fixture.New(t, cache.Options{NewNodeGrace: &grace}, 8, 8)
+	f := fixture.New(t, cache.Options{WaitForNRT: &grace}, 8, 8)
 	f.Want(fit.None, 4)
 	ready := fixture.OldNode()
 	ready.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue, LastTransitionTime: metav1.NewTime(fixture.Epoch)}}

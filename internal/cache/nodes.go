@@ -6,7 +6,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 
 	"github.com/numafit/numafit/internal/fit"
 )
@@ -90,13 +89,12 @@ func (n *node) forgetObject() {
 
 // awaitsNRT tells whether pinned pods must stay off a node that has no NRT.
 func (n *node) awaitsNRT(now time.Time) bool {
-	if policy := n.cache.options.WithoutNRT; policy != WaitIfNew {
-		return policy == Refuse
+	wait := *n.cache.options.WaitForNRT
+	if wait == 0 {
+		return false
 	}
-	if n.object == nil {
-		return true // Its age is not known yet.
-	}
-	return n.holdsUntil(newSince(n.object).Add(ptr.Deref(n.cache.options.NewNodeGrace, Grace)), now)
+	// Without a Node object the node's age is unknown, so it counts as new.
+	return wait == Forever || n.object == nil || n.holdsUntil(newSince(n.object).Add(wait), now)
 }
 
 // newSince returns when a node's updater first had a chance to start: the later

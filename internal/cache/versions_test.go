@@ -39,7 +39,7 @@ func TestANodeIsJudgedByTheVersionThatItHasNow(t *testing.T) {
 }
 
 func TestAPodThatOnlySetsPodLevelResourcesIsNeitherChargedNorKeptWaiting(t *testing.T) {
-	f := fixture.New(t, cache.Options{WithoutNRT: cache.Refuse, OneAtATime: true}, 8, 8)
+	f := fixture.New(t, cache.Options{WaitForNRT: new(cache.Forever), OneAtATime: true}, 8, 8)
 	unpinned := func() *v1.Pod { return f.Pinned(2, pods.Burstable(), podLevel) }
 	f.Bind(unpinned())
 	f.Publish()

@@ -20,6 +20,7 @@ import (
 
 	"github.com/numafit/numafit/apis/config"
 	"github.com/numafit/numafit/internal/cache"
+	"github.com/numafit/numafit/internal/nrt"
 	"github.com/numafit/numafit/internal/scheduler/claims"
 	"github.com/numafit/numafit/internal/scheduler/earmark"
 	"github.com/numafit/numafit/internal/scheduler/feed"
@@ -95,9 +96,8 @@ func newShared(ctx context.Context, args *config.NodeResourceTopologyMatchArgs, 
 		Passthrough:       period == 0,
 		OneAtATime:        args.DiscardReservedNodes,
 		IgnoreForeign:     ignoresForeign(args),
-		WithoutNRT:        cache.WithoutNRT(args.NodesWithoutTopology),
-		FingerprintMethod: cache.FingerprintMethod(args.Cache.ResyncMethod),
-		NewNodeGrace:      new(time.Duration(*args.NewNodeGracePeriodSeconds) * time.Second),
+		WaitForNRT:        new(waitForNRT(args)),
+		FingerprintMethod: fingerprintMethods[args.Cache.ResyncMethod],
 		Ours:              s.hasProfile,
 		Observes:          s.observes,
 		Changed:           s.viewChanged,
@@ -147,6 +147,22 @@ func (s *shared) addFeatures(ctx context.Context) (err error) {
 		Clock: clock.RealClock{}, Handle: s.first, Features: s.features, IsOurs: isOurs, MayBeBound: s.cache.IsReserved, Released: s.reportReleasedClaim,
 	})
 	return err
+}
+
+func waitForNRT(args *config.NodeResourceTopologyMatchArgs) time.Duration {
+	switch args.NodesWithoutTopology {
+	case config.NodesWithoutTopologyAllow:
+		return 0
+	case config.NodesWithoutTopologyRefuse:
+		return cache.Forever
+	}
+	return time.Duration(*args.NewNodeGracePeriodSeconds) * time.Second
+}
+
+// fingerprintMethods has no entry for Autodetect, which leaves the method to each NRT.
+var fingerprintMethods = map[config.ResyncMethod]string{
+	config.ResyncMethodAll:                    nrt.FingerprintAll,
+	config.ResyncMethodOnlyExclusiveResources: nrt.FingerprintExclusive,
 }
 
 func ignoresForeign(args *config.NodeResourceTopologyMatchArgs) bool {
