@@ -91,11 +91,11 @@ func TestAMisspeltAlignmentListsTheValidOnes(t *testing.T) {
 func TestNothingIsRetainedOnANodeWithoutNRT(t *testing.T) {
 	f := fixture.New(t, cache.Options{}, 8, 8)
 	f.Bind(f.Pinned(1))
-	before := f.Stats().Retained
+	before := f.Retained()
 	for range 10_000 {
 		f.DeletePod(fixture.Admitted(f.Bind(f.Pinned(1)), fixture.Epoch))
 	}
-	if after := f.Stats().Retained; after != before {
+	if after := f.Retained(); after != before {
 		t.Errorf("%d objects are retained, want %d", after, before)
 	}
 }
@@ -109,7 +109,7 @@ func TestOverlappingPodsUnderADeadUpdaterRetainLittle(t *testing.T) {
 		f.End(previous)
 		previous = next
 	}
-	if retained := f.Stats().Retained; retained > 20 {
+	if retained := f.Retained(); retained > 20 {
 		t.Errorf("%d objects are retained", retained)
 	}
 	f.Want(fit.None, 8)

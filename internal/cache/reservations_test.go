@@ -74,7 +74,7 @@ func TestARetryDoesNotEndTheDoubtOverAnEarlierBinding(t *testing.T) {
 	f.Want(fit.Rejected, 6)
 	f.ConfirmBinding(second[0], pod)
 	f.Want(fit.None, 6)
-	if retained := f.Stats().Retained; retained != 1 {
+	if retained := f.Retained(); retained != 1 {
 		t.Errorf("%d objects are retained, want only the node", retained)
 	}
 }

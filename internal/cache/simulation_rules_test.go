@@ -168,12 +168,12 @@ func (w *world) checkNothingRetained() {
 	for _, pod := range w.waiting {
 		w.waitlist.Forget(pod.UID)
 	}
-	if retained := w.cache.Stats().Retained; retained != 1 || len(w.waitlist.Tickets()) > 0 {
+	if retained := w.cache.Retained(); retained != 1 || len(w.waitlist.Tickets()) > 0 {
 		w.fail("derived", "%d objects are retained for an idle node, and %d pods wait", retained, len(w.waitlist.Tickets()))
 	}
 	w.cache.DeleteNode(fixture.NodeName)
 	w.cache.DeleteNRT(fixture.NodeName)
-	if retained := w.cache.Stats().Retained; retained != 0 {
+	if retained := w.cache.Retained(); retained != 0 {
 		w.fail("derived", "%d objects are retained for a deleted node", retained)
 	}
 }

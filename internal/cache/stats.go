@@ -15,8 +15,6 @@ type Stats struct {
 	// and LongestBehind is the age of the oldest such change.
 	Behind        int
 	LongestBehind time.Duration
-	// Retained counts every node and pod that the cache holds memory for.
-	Retained int
 }
 
 // Stats returns the current sums.
@@ -24,12 +22,8 @@ func (c *Cache) Stats() Stats {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := c.options.Clock.Now()
-	stats := Stats{
-		Nodes:    map[fit.Data]int{fit.DataExact: 0, fit.DataCounts: 0, fit.DataUnmodelled: 0, fit.DataInvalid: 0, fit.DataNone: 0},
-		Retained: len(c.reserved) + len(c.timed),
-	}
+	stats := Stats{Nodes: map[fit.Data]int{fit.DataExact: 0, fit.DataCounts: 0, fit.DataUnmodelled: 0, fit.DataInvalid: 0, fit.DataNone: 0}}
 	for n := range c.all() {
-		stats.Retained += 1 + len(n.pods) + len(n.backOffs) + len(n.maybeRejected)
 		if n.object == nil || !c.started {
 			continue
 		}

@@ -30,35 +30,27 @@ type variantKey struct {
 	pageSizes   string
 }
 
-// ForKubelet returns the snapshot under the rules of a kubelet's version, given
-// as in a Node's status.nodeInfo.kubeletVersion. An empty or unreadable version
-// means the default. The snapshot may be the result of an earlier call. If nothing
-// changes it is returned itself, and otherwise a copy with another Machine, for
-// which all states and holdings remain valid.
-func (d *Decoder) ForKubelet(s *Snapshot, kubeletVersion string) *Snapshot {
-	return d.variant(s, kubeletVersion, &v1.NodeStatus{})
-}
-
-// ForNode is ForKubelet with the version of a Node, which may be nil. It also
-// works out, from its status, which devices have moved to DRA, and which sizes of
-// hugepages the machine has beside those in the NRT.
+// ForNode returns the snapshot under the rules of the Node's kubelet version. A nil
+// Node, or an unreadable version, means the default. The Node's status also shows which
+// devices have moved to DRA, and which sizes of hugepages the NRT leaves out.
+//
+// The snapshot may be the result of an earlier call. If nothing changes, ForNode returns
+// s itself. Otherwise it returns a copy with another Machine, for which all states and
+// holdings remain valid.
 func (d *Decoder) ForNode(s *Snapshot, node *v1.Node) *Snapshot {
-	if node == nil {
-		return d.ForKubelet(s, "")
-	}
-	return d.variant(s, node.Status.NodeInfo.KubeletVersion, &node.Status)
-}
-
-func (d *Decoder) variant(s *Snapshot, kubeletVersion string, status *v1.NodeStatus) *Snapshot {
 	if s == nil {
 		return nil
+	}
+	status := &v1.NodeStatus{}
+	if node != nil {
+		status = &node.Status
 	}
 	from := s.origin
 	if from.machine == nil {
 		// Counts come with no gates, so the machine's settings are the whole configuration.
 		from = origin{machine: s.Machine, config: settings{Settings: s.Machine.Settings()}}
 	}
-	version, _ := numa.ParseVersion(kubeletVersion)
+	version, _ := numa.ParseVersion(status.NodeInfo.KubeletVersion)
 	var byDRA, unseen []string
 	if from.config.gates.enabled(draExtendedResource, version.Rules().Minor) {
 		byDRA, unseen = servedByDRA(from.machine, status.Allocatable), unseenDevices(from.machine, status)

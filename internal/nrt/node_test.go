@@ -52,7 +52,7 @@ func TestVersionsAndGates(t *testing.T) {
 			r.Kubelet.FeatureGates = c.gates
 			var d Decoder
 			// Going by way of another version shows that nothing of it is left over.
-			s := d.ForKubelet(d.ForKubelet(mustDecode(t, &d, mustEncode(t, r)), "v1.30.0"), c.version).Machine.Settings()
+			s := d.ForNode(d.ForNode(mustDecode(t, &d, mustEncode(t, r)), nodeOf("v1.30.0")), nodeOf(c.version)).Machine.Settings()
 			if got := s.Version.Rules().String(); got != c.rules {
 				t.Errorf("the rules of %s, want %s", got, c.rules)
 			}
@@ -76,15 +76,15 @@ func TestNodesOfOneVersionShareAMachine(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var d Decoder
 			s := decode(&d)
-			old := d.ForKubelet(s, "v1.33.1")
+			old := d.ForNode(s, nodeOf("v1.33.1"))
 			switch {
-			case d.ForKubelet(s, "v1.37.2") != s || d.ForNode(s, nil) != s || d.ForKubelet(old, "v1.33.9") != old:
+			case d.ForNode(s, nodeOf("v1.37.2")) != s || d.ForNode(s, nil) != s || d.ForNode(old, nodeOf("v1.33.9")) != old:
 				t.Error("a snapshot was copied although its rules stay")
 			case !old.Machine.Settings().Features.PinsPodLevel || s.Machine.Settings().Features.PinsPodLevel:
 				t.Error("the copy should have 1.33's rules, and the original 1.37's")
-			case d.ForKubelet(decode(&d), "v1.33.4-eks").Machine != old.Machine:
+			case d.ForNode(decode(&d), nodeOf("v1.33.4-eks")).Machine != old.Machine:
 				t.Error("equal nodes have different machines")
-			case d.ForKubelet(old, "v1.37.0").Machine != s.Machine:
+			case d.ForNode(old, nodeOf("v1.37.0")).Machine != s.Machine:
 				t.Error("an upgraded node does not share the machine of its new version")
 			}
 		})
@@ -213,4 +213,9 @@ func TestNotesAndZonelessDevicesAreReadBack(t *testing.T) {
 	if got := s.Machine.Spec().Devices; !slices.Equal(got[len(got)-2:], pools) {
 		t.Errorf("pools: %+v", got)
 	}
+}
+
+// nodeOf returns a Node that says only which version its kubelet has.
+func nodeOf(kubeletVersion string) *v1.Node {
+	return &v1.Node{Status: v1.NodeStatus{NodeInfo: v1.NodeSystemInfo{KubeletVersion: kubeletVersion}}}
 }

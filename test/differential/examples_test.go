@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 )
@@ -44,7 +45,7 @@ func gpusByDRA(p *v1.Pod) {
 }
 
 func examples() []example {
-	const affinity, unexpected = numa.ReasonTopologyAffinity, numa.ReasonUnexpectedAdmission
+	const affinity, unexpected = podinfo.ReasonTopologyAffinity, podinfo.ReasonUnexpectedAdmission
 	none, spread, byCache := policy(kubelet.PolicyNone), cpuOption("distribute-cpus-across-numa"), cpuOption("prefer-align-cpus-by-uncorecache")
 	oneGiBPage := pods.Amount("hugepages-1Gi", "1Gi")
 	inPairs := func(s *setup) {

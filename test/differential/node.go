@@ -117,7 +117,7 @@ func (n *Node) Observe(ctx context.Context) (*nrt.Snapshot, error) {
 	if err == nil && !s.Exact {
 		err = fmt.Errorf("the decoder fell back to counts: %s", s.Warning)
 	}
-	return n.decoder.ForKubelet(s, n.version), err
+	return n.decoder.ForNode(s, nodeOf(n.version)), err
 }
 
 // ObserveCounts is Observe for an object such as other publishers write: counts
@@ -142,4 +142,9 @@ func (n *Node) ObserveCounts(ctx context.Context) (*nrt.Snapshot, error) {
 		object.Zones[i].Attributes = slices.DeleteFunc(object.Zones[i].Attributes, isOurs)
 	}
 	return n.decoder.Decode(object)
+}
+
+// nodeOf returns a Node that says only which version its kubelet has.
+func nodeOf(kubeletVersion string) *v1.Node {
+	return &v1.Node{Status: v1.NodeStatus{NodeInfo: v1.NodeSystemInfo{KubeletVersion: kubeletVersion}}}
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/nrt"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
 	"github.com/numafit/numafit/internal/sandbox/pods"
@@ -96,7 +97,7 @@ func TestHiddenInitCPUsFillAZone(t *testing.T) {
 		t.Errorf("podresources shows %d free CPUs in zone 0, want 3", got)
 	}
 	for _, pod := range []*v1.Pod{pods.Pinned("large", 9), pods.New("hidden", app(cpu(1), gpu(2)))} {
-		if result := j.admit(pod); result.Reason != numa.ReasonTopologyAffinity || j.verdict.Admitted() {
+		if result := j.admit(pod); result.Reason != podinfo.ReasonTopologyAffinity || j.verdict.Admitted() {
 			t.Errorf("%s: the kubelet says %+v, and the model %s", pod.Name, result, j.verdict.Refusal.Rule)
 		}
 	}
@@ -138,7 +139,7 @@ func TestAPoolThatHasMovedToDRA(t *testing.T) {
 	}{
 		{"no policy", small(policy(kubelet.PolicyNone), gpus(1, 1)), ""},
 		{"best-effort", small(bestEffort, gpus(1, 1)), ""},
-		{"a strict policy still asks for hints", small(gpus(1, 1)), numa.ReasonTopologyAffinity},
+		{"a strict policy still asks for hints", small(gpus(1, 1)), podinfo.ReasonTopologyAffinity},
 		{"unless the devices had no zones", small(devices(kubelet.Devices(pods.GPU, 2))), ""},
 	} {
 		t.Run(c.name, func(t *testing.T) {

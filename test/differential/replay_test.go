@@ -155,7 +155,7 @@ func TestRecordedAnswers(t *testing.T) {
 				if err != nil || s.Warning != "" {
 					t.Fatalf("line %d: decoding: %v, %+v", line+1, err, s)
 				}
-				if s = decoder.ForKubelet(s, version.String()); !a.predictedBy(s.Machine, &s.State) {
+				if s = decoder.ForNode(s, nodeOf(version.String())); !a.predictedBy(s.Machine, &s.State) {
 					t.Errorf("line %d of %s: the model does not predict %s%s", line+1, answersFile(version), a.Reason, a.Holds)
 				}
 				for _, feature := range a.dependsOn(t, s.Machine, &s.State) {

@@ -40,7 +40,7 @@ func checkShortcuts(t *testing.T, start starter, quick, long int, versions ...st
 				}
 			}
 			for _, version := range versions {
-				s := j.decoder.ForKubelet(j.seen, version)
+				s := j.decoder.ForNode(j.seen, nodeOf(version))
 				for n, d := range probes {
 					checkAnywhere(t, s, d)
 					covered.count(version+": monotone", checkMonotone(t, s, d))

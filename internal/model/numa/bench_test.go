@@ -125,7 +125,7 @@ func hostileScenarios(t testing.TB) []scenario {
 
 	devices := server(PolicyBestEffort, 16, 16, 8, 1000)
 	add("picks that later containers depend on", devices, podOf(limits(gpuName, 7500), limits(gpuName, 1)))
-	add("too many containers", devices, podOf(slices.Repeat([]v1.ResourceList{limits(gpuName, 1)}, MaxContainers+1)...))
+	add("too many containers", devices, podOf(slices.Repeat([]v1.ResourceList{limits(gpuName, 1)}, maxContainers+1)...))
 	return all
 }
 

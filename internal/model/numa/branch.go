@@ -4,8 +4,8 @@ import "slices"
 
 // Limits on how many of the kubelet's choices of devices one admission follows.
 const (
-	// MaxOutcomes applies where the choice cannot change the verdict.
-	MaxOutcomes = 64
+	// maxOutcomes applies where the choice cannot change the verdict.
+	maxOutcomes = 64
 	// maxBranches applies where it can.
 	maxBranches = 1024
 )

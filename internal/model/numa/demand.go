@@ -16,8 +16,8 @@ import (
 
 // The largest pod that the model judges. A larger one gets RuleTooComplex.
 const (
-	MaxContainers   = 1024
-	MaxPodResources = 1024
+	maxContainers   = 1024
+	maxPodResources = 1024
 
 	maxAmount = podinfo.MaxAmount
 )
@@ -86,7 +86,7 @@ func Compile(pod *v1.Pod) *Demand {
 		return nil
 	}
 	d := &Demand{Guaranteed: podinfo.Guaranteed(pod), podLevel: podLevel}
-	d.oversized = len(pod.Spec.InitContainers)+len(pod.Spec.Containers) > MaxContainers || !d.addContainers(podinfo.Containers(pod))
+	d.oversized = len(pod.Spec.InitContainers)+len(pod.Spec.Containers) > maxContainers || !d.addContainers(podinfo.Containers(pod))
 	d.Pod, d.podAllMemory = d.sumContainers()
 	d.key = d.makeKey()
 	return d
@@ -100,7 +100,7 @@ func (d *Demand) addContainers(containers []podinfo.Container) bool {
 			if index, found := d.findResource(r.Name); !found {
 				d.Resources = slices.Insert(d.Resources, index, Resource{Name: r.Name, Kind: r.Kind})
 			}
-			if len(d.Resources) > MaxPodResources {
+			if len(d.Resources) > maxPodResources {
 				d.Resources = nil
 				return false
 			}

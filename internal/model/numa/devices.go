@@ -36,7 +36,7 @@ func (a *admission) pickDevices(container int, req request) {
 		return
 	}
 	branches := a.takeBranches()
-	limit := max(MaxOutcomes/max(len(branches), 1), 1)
+	limit := max(maxOutcomes/max(len(branches), 1), 1)
 	for _, br := range branches {
 		p := &a.pick
 		p.start(req, req.own(br.reusableDevices), req.own(a.freeDevices(&br.State)), br.hint.zones)

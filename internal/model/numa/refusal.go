@@ -55,32 +55,25 @@ const (
 	NumRules
 )
 
-// The reasons that the kubelet writes into the status of a rejected pod.
-const (
-	ReasonTopologyAffinity    = podinfo.ReasonTopologyAffinity
-	ReasonSMTAlignment        = podinfo.ReasonSMTAlignment
-	ReasonUnexpectedAdmission = podinfo.ReasonUnexpectedAdmission
-)
-
 // In a message, {who} is the container or the pod, {what} is "8 CPUs", and {free} is "8 free CPUs".
 var rules = [NumRules]struct{ label, reason, message string }{
 	RuleNone:             {"none", "", ""},
-	RuleTooLarge:         {"too_large", ReasonTopologyAffinity, "no NUMA zone has {free} for {who}, even when idle"},
-	RuleNoZone:           {"no_zone", ReasonTopologyAffinity, "no NUMA zone has {free} for {who}"},
-	RuleNoZoneSet:        {"no_zone_set", ReasonTopologyAffinity, "no narrowest set of NUMA zones has {free} for {who}"},
-	RuleNoCommonZone:     {"no_common_zone", ReasonTopologyAffinity, "no NUMA zone has {free} together for {who}"},
-	RuleWidthsDiffer:     {"widths_differ", ReasonTopologyAffinity, "NUMA widths differ for {who}: {what} need different numbers of zones"},
-	RuleInitPinned:       {"init_pinned", ReasonTopologyAffinity, "an init container pins {who} to a NUMA zone without {free}"},
-	RuleMemoryGroup:      {"memory_group", ReasonTopologyAffinity, "the NUMA zones with {free} for {who} are tied up in other memory groups"},
-	RulePartialCore:      {"partial_core", ReasonSMTAlignment, "full-pcpus-only needs whole cores, and {who} asks for {what}"},
-	RuleNoWholeCores:     {"no_whole_cores", ReasonSMTAlignment, "full-pcpus-only leaves too few whole cores for the {what} of {who}"},
-	RuleExhausted:        {"exhausted", ReasonUnexpectedAdmission, "the NUMA zones together lack {free} for {who}"},
-	RuleNoHealthyDevice:  {"no_healthy_device", ReasonUnexpectedAdmission, "no device is healthy, and {who} asks for {what}"},
-	RuleNoMemory:         {"no_memory", ReasonUnexpectedAdmission, "no NUMA zone has {free} for {who}, alone or in a memory group"},
-	RuleMemoryConflict:   {"memory_conflict", ReasonUnexpectedAdmission, "the NUMA zones with {free} for {who} cannot form one memory group"},
-	RuleFractionalMemory: {"fractional_memory", ReasonUnexpectedAdmission, "the static memory manager needs whole bytes, and {who} asks for a fraction of one"},
-	RuleUnevenSplit:      {"uneven_split", ReasonUnexpectedAdmission, "distribute-cpus-across-numa cannot split the {what} of {who}"},
-	RuleNoMemoryRequest:  {"no_memory_request", ReasonUnexpectedAdmission, "the static memory manager of this kubelet needs a memory request from {who}"},
+	RuleTooLarge:         {"too_large", podinfo.ReasonTopologyAffinity, "no NUMA zone has {free} for {who}, even when idle"},
+	RuleNoZone:           {"no_zone", podinfo.ReasonTopologyAffinity, "no NUMA zone has {free} for {who}"},
+	RuleNoZoneSet:        {"no_zone_set", podinfo.ReasonTopologyAffinity, "no narrowest set of NUMA zones has {free} for {who}"},
+	RuleNoCommonZone:     {"no_common_zone", podinfo.ReasonTopologyAffinity, "no NUMA zone has {free} together for {who}"},
+	RuleWidthsDiffer:     {"widths_differ", podinfo.ReasonTopologyAffinity, "NUMA widths differ for {who}: {what} need different numbers of zones"},
+	RuleInitPinned:       {"init_pinned", podinfo.ReasonTopologyAffinity, "an init container pins {who} to a NUMA zone without {free}"},
+	RuleMemoryGroup:      {"memory_group", podinfo.ReasonTopologyAffinity, "the NUMA zones with {free} for {who} are tied up in other memory groups"},
+	RulePartialCore:      {"partial_core", podinfo.ReasonSMTAlignment, "full-pcpus-only needs whole cores, and {who} asks for {what}"},
+	RuleNoWholeCores:     {"no_whole_cores", podinfo.ReasonSMTAlignment, "full-pcpus-only leaves too few whole cores for the {what} of {who}"},
+	RuleExhausted:        {"exhausted", podinfo.ReasonUnexpectedAdmission, "the NUMA zones together lack {free} for {who}"},
+	RuleNoHealthyDevice:  {"no_healthy_device", podinfo.ReasonUnexpectedAdmission, "no device is healthy, and {who} asks for {what}"},
+	RuleNoMemory:         {"no_memory", podinfo.ReasonUnexpectedAdmission, "no NUMA zone has {free} for {who}, alone or in a memory group"},
+	RuleMemoryConflict:   {"memory_conflict", podinfo.ReasonUnexpectedAdmission, "the NUMA zones with {free} for {who} cannot form one memory group"},
+	RuleFractionalMemory: {"fractional_memory", podinfo.ReasonUnexpectedAdmission, "the static memory manager needs whole bytes, and {who} asks for a fraction of one"},
+	RuleUnevenSplit:      {"uneven_split", podinfo.ReasonUnexpectedAdmission, "distribute-cpus-across-numa cannot split the {what} of {who}"},
+	RuleNoMemoryRequest:  {"no_memory_request", podinfo.ReasonUnexpectedAdmission, "the static memory manager of this kubelet needs a memory request from {who}"},
 	RulePodLevelOff:      {"pod_level_off", podinfo.ReasonPodLevelNotSupported, "the kubelet has PodLevelResources off, and {who} sets spec.resources"},
 	RuleKubeletCrash:     {"kubelet_crash", "", "the kubelet would crash while admitting {who}"},
 	RuleKubeletHang:      {"kubelet_hang", "", "the kubelet would hang for over a minute on the sets of NUMA zones for {who}"},

@@ -51,8 +51,7 @@ func Terminal(pod *v1.Pod) bool {
 	return pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
 }
 
-// The reasons that the kubelet writes into the status of a pod that it rejects
-// for its resource managers' sake.
+// The reasons that the kubelet writes into the status of a pod that its resource managers reject.
 const (
 	ReasonTopologyAffinity    = "TopologyAffinityError"
 	ReasonSMTAlignment        = "SMTAlignmentError"
@@ -71,26 +70,19 @@ const (
 // comes from InsufficientResourceError in pkg/kubelet/lifecycle/predicate.go.
 const totalsExceeded = "Node didn't have enough resource"
 
-// RejectedByManagers reports whether a reason alone shows that the kubelet
-// rejected a pod for its resource managers' sake. It is false for OutOfcpu and
-// OutOfmemory, so use IsManagerRejection where the message is at hand.
-func RejectedByManagers(reason string) bool {
+// IsManagerRejection reports whether the reason and message of a pod's status, or of an
+// event, show that one of the kubelet's resource managers rejected the pod.
+func IsManagerRejection(reason, message string) bool {
 	switch reason {
 	case ReasonTopologyAffinity, ReasonSMTAlignment, ReasonUnexpectedAdmission, ReasonEmptyPodSharedPool, ReasonPodLevelNotSupported:
 		return true
+	case ReasonOutOfCPU, ReasonOutOfMemory:
+		return message != "" && !strings.Contains(message, totalsExceeded)
 	}
 	return false
 }
 
-// IsManagerRejection is RejectedByManagers for the reason and message of a pod's status or of an event.
-func IsManagerRejection(reason, message string) bool {
-	if reason == ReasonOutOfCPU || reason == ReasonOutOfMemory {
-		return message != "" && !strings.Contains(message, totalsExceeded)
-	}
-	return RejectedByManagers(reason)
-}
-
-// Rejected reports whether the pod failed because the kubelet rejected it for its resource managers' sake.
+// Rejected reports whether the pod failed because the kubelet's resource managers rejected it.
 func Rejected(pod *v1.Pod) bool {
 	return pod.Status.Phase == v1.PodFailed && IsManagerRejection(pod.Status.Reason, pod.Status.Message)
 }
