@@ -44,9 +44,6 @@ linters:
       rules:
         lowest:
           files: ["**/internal/model/podinfo/**", "**/internal/input/**", "**/apis/**", "!$test"]
-          list-mode: lax
-          allow:
-            - github.com/numafit/numafit/apis/wellknown
           deny:
             - {pkg: github.com/numafit/numafit, desc: this is the lowest layer}
         numa:
@@ -60,7 +57,6 @@ linters:
           files: ["**/internal/model/**", "!$test"]
           list-mode: lax
           allow:
-            - github.com/numafit/numafit/apis/wellknown
             - github.com/numafit/numafit/internal/model
           deny:
             - {pkg: github.com/numafit/numafit, desc: the model is the lowest layer}
@@ -77,7 +73,6 @@ linters:
           files: ["**/internal/fit/**", "!$test"]
           list-mode: lax
           allow:
-            - github.com/numafit/numafit/apis/wellknown
             - github.com/numafit/numafit/internal/model
             - github.com/numafit/numafit/internal/nrt
             - github.com/numafit/numafit/internal/fit
@@ -87,7 +82,6 @@ linters:
           files: ["**/internal/cache/**", "**/internal/placement/**", "!$test"]
           list-mode: lax
           allow:
-            - github.com/numafit/numafit/apis/wellknown
             - github.com/numafit/numafit/internal/model
             - github.com/numafit/numafit/internal/nrt
             - github.com/numafit/numafit/internal/fit
@@ -125,7 +119,6 @@ linters:
           files: ["**/internal/controller/**", "**/cmd/controller/**", "!$test"]
           list-mode: lax
           allow:
-            - github.com/numafit/numafit/apis/wellknown
             - github.com/numafit/numafit/internal/model
             - github.com/numafit/numafit/internal/input
             - github.com/numafit/numafit/internal/nrt
@@ -149,7 +142,6 @@ linters:
             - github.com/numafit/numafit/internal/cache
             - github.com/numafit/numafit/internal/placement
             - github.com/numafit/numafit/internal/cli
-            - github.com/numafit/numafit/internal/scheduler/earmark
           deny:
             - {pkg: github.com/numafit/numafit, desc: the programs never import each other}
         features:

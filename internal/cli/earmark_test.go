@@ -5,21 +5,17 @@ import (
 	"testing"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-
 	"github.com/numafit/numafit/internal/cli/nodes"
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/sandbox/pods"
-	"github.com/numafit/numafit/internal/scheduler/earmark"
 )
 
 func TestAnEarmarkIsShownAndAPreemptorsNominationIsNot(t *testing.T) {
 	s := &saved{TB: t}
 	until := time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
-	for node, message := range map[string]string{"a": earmark.Earmark{Node: "a", Until: until}.String(), "b": "preempting 1 victims"} {
+	for node, deadline := range map[string]string{"a": until.Format(time.RFC3339), "b": ""} {
 		s.node(node, spec{running: running(5, 5)})
-		pod := s.pod(pods.Pinned("for-"+node, 8), "", time.Hour)
-		pod.Status.NominatedNodeName = node
-		pod.Status.Conditions = []v1.PodCondition{{Type: v1.PodScheduled, Status: v1.ConditionFalse, Message: message}}
+		s.pod(pods.Pinned("for-"+node, 8, pods.Annotation(podinfo.EarmarkAnnotation, deadline)), "", time.Hour).Status.NominatedNodeName = node
 	}
 
 	got := decode[nodes.Report](s, exitYes, "nodes").Nodes

@@ -1,7 +1,6 @@
 package fit
 
 import (
-	"bytes"
 	"cmp"
 	"slices"
 
@@ -71,23 +70,23 @@ func (v *NodeView) expectedZones(uid types.UID, budget *orders.Budget) numa.Mask
 	return 0
 }
 
-// Foresaw compares where a pod landed, as a later view reports it, with where
-// this view expected it. There is one right answer only if that pod's admission
-// was the sole change to the node; otherwise known is false.
+// Bears tells whether a prediction was right: the view's NRT lists the pod, and in these very zones.
+func (v *NodeView) Bears(uid types.UID, predicted numa.Mask) (match, known bool) {
+	pod := v.Snapshot.Pod(uid)
+	if pod == nil || predicted == 0 {
+		return false, false
+	}
+	return v.Snapshot.Machine.ZonesOf(&pod.Holding) == predicted, true
+}
+
+// Foresaw asks a later view whether it bears out this one's prediction. There is one right
+// answer only if one pod's admission was the sole change to the node; otherwise known is false.
 func (v *NodeView) Foresaw(later *NodeView) (match, known bool) {
 	before, after, h := v.Snapshot, later.Snapshot, &v.history
 	if before == nil || after == nil || !before.Exact || after.Machine != before.Machine || len(after.Pods) != len(before.Pods)+1 ||
-		len(h.Admissions) != 1 || len(h.Releases) > 0 || h.Admissions[0].Anywhere || len(h.Admissions[0].Or) > 0 {
+		len(h.Admissions) != 1 || len(h.Releases) > 0 {
 		return false, false
 	}
-	assumed := slices.IndexFunc(v.Pods, func(p Pod) bool { return p.Admission != nil })
-	landed := after.Pod(v.Pods[assumed].UID)
-	if landed == nil {
-		return false, false
-	}
-	var admission numa.Verdict
-	h.Machine.Admit(h.State, h.Admissions[0].Demand, &admission)
-	return slices.ContainsFunc(admission.Outcomes, func(o numa.Outcome) bool {
-		return bytes.Equal(o.Holding.AppendKey(nil), landed.Holding.AppendKey(nil))
-	}), true
+	uid := v.Pods[slices.IndexFunc(v.Pods, func(p Pod) bool { return p.Admission != nil })].UID
+	return later.Bears(uid, v.ExpectedZones(uid))
 }

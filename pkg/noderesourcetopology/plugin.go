@@ -15,7 +15,6 @@ import (
 	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 
 	"github.com/numafit/numafit/internal/scheduler/plugin"
-	"github.com/numafit/numafit/internal/scheduler/profile"
 )
 
 // Name is the plugin's name in a KubeSchedulerConfiguration.
@@ -28,7 +27,4 @@ const Name = "NodeResourceTopologyMatch"
 // Call it before the scheduler loads its configuration. A profile that names the
 // plugin then gets it at every extension point that it needs. A scheduler whose
 // profiles were made some other way does not start unless they are complete.
-func NewFactory() frameworkruntime.PluginFactory {
-	profile.CompleteOnLoad()
-	return plugin.NewFactory()
-}
+func NewFactory() frameworkruntime.PluginFactory { return plugin.NewFactory().New }

@@ -9,8 +9,8 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/sandbox"
-	"github.com/numafit/numafit/internal/scheduler/earmark"
 )
 
 // waitForRest waits, while no pod is created or ended, until every pod runs or is one that no
@@ -49,7 +49,7 @@ func isReservedFor(claim *resourceapi.ResourceClaim, pod *v1.Pod) bool {
 }
 
 func (w *workload) isAtRest(pod *v1.Pod) error {
-	mark, earmarked := earmark.Of(pod)
+	mark, earmarked := podinfo.EarmarkOf(pod)
 	switch {
 	case isOver(pod) || w.isAbandoned(pod):
 		w.advance(pod)

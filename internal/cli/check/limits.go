@@ -19,8 +19,7 @@ func (k *checker) checkLimits() {
 	limited := map[*fit.Signature][]*placement.Node{}
 	var items []Item
 	for _, read := range k.Pods {
-		waits := read.Spec.NodeName == "" && len(read.Spec.SchedulingGates) == 0 && k.Time.Sub(read.CreationTimestamp.Time) > waitingAfter
-		if !waits || podinfo.Terminal(read) || !k.isOurs(read) {
+		if !podinfo.Waits(read) || k.Time.Sub(read.CreationTimestamp.Time) <= waitingAfter || !k.isOurs(read) {
 			continue
 		}
 		pod := fleet.NewPod(read)

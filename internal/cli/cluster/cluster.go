@@ -22,7 +22,6 @@ import (
 	"github.com/numafit/numafit/internal/cli/filters"
 	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/placement"
-	"github.com/numafit/numafit/internal/scheduler/earmark"
 )
 
 // What is lost without each kind of object.
@@ -91,7 +90,7 @@ func New(o *Objects) *Cluster {
 			m.Pods = append(m.Pods, pod)
 			bound = append(bound, pod)
 		}
-		if e, ok := earmark.Of(pod); ok && members[e.Node] != nil {
+		if e, ok := podinfo.EarmarkOf(pod); ok && members[e.Node] != nil {
 			members[e.Node].EarmarkedFor = pod
 		}
 	}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/placement"
-	"github.com/numafit/numafit/internal/scheduler/earmark"
 )
 
 // notes points out what most often surprises the author of a pod.
@@ -20,7 +19,7 @@ func (e *explainer) notes(read *v1.Pod, pod *placement.Pod) []string {
 	if read.Status.Phase == v1.PodFailed && read.Status.Reason != "" {
 		notes = append(notes, fmt.Sprintf("The pod failed on %s with %s. The answer is for a new pod like it.", read.Spec.NodeName, read.Status.Reason))
 	}
-	if mark, ok := earmark.Of(read); ok {
+	if mark, ok := podinfo.EarmarkOf(read); ok {
 		notes = append(notes, fmt.Sprintf("Node %s is earmarked for the pod until %s, and is left to drain.", mark.Node, mark.Until.Format(time.RFC3339)))
 	}
 	switch podLevel := podinfo.HasPodLevelResources(read); {

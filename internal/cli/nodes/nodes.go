@@ -14,8 +14,8 @@ import (
 	"github.com/numafit/numafit/internal/cli/cluster"
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/placement"
-	"github.com/numafit/numafit/internal/scheduler/earmark"
 )
 
 // Report is the answer of kubectl numa nodes.
@@ -133,7 +133,7 @@ func Describe(member *cluster.Member) Node {
 	v := member.View
 	n := Node{Name: member.Name, Data: v.Data(), Zones: []Zone{}, Pods: []Pod{}}
 	if pod := member.EarmarkedFor; pod != nil {
-		e, _ := earmark.Of(pod)
+		e, _ := podinfo.EarmarkOf(pod)
 		n.Earmark = &Earmark{pod.Namespace, pod.Name, e.Until}
 	}
 	if v.Fault != nil {

@@ -60,9 +60,7 @@ func evicted(n *placement.Node) []*manifest.Workload {
 
 // pending is like evicted, for the pods that wait for a scheduler.
 func pending(all []*v1.Pod) ([]*manifest.Workload, error) {
-	pods := slices.DeleteFunc(slices.Clone(all), func(pod *v1.Pod) bool {
-		return pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil || len(pod.Spec.SchedulingGates) > 0 || podinfo.Terminal(pod) || podinfo.Placeholder(pod)
-	})
+	pods := slices.DeleteFunc(slices.Clone(all), func(pod *v1.Pod) bool { return !podinfo.Waits(pod) })
 	if len(pods) > maxPending {
 		return nil, fmt.Errorf("more than %d pods are Pending; give those of interest to -f", maxPending)
 	}

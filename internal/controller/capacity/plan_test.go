@@ -39,16 +39,16 @@ func withVolume(pod *v1.Pod) {
 }
 
 func TestOnlyAPodThatCanUseRoomTakesItFromOthers(t *testing.T) {
-	const forZone, forOther = "no NUMA zone has room", "something else"
+	const forZone, forOther = "no_zone", ""
 	inGang := func(pod *v1.Pod) { pod.Spec.SchedulingGroup = &v1.PodSchedulingGroup{PodGroupName: new("gang")} }
 	nearAnother := func(pod *v1.Pod) {
 		pod.Spec.Affinity = &v1.Affinity{PodAffinity: &v1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []v1.PodAffinityTerm{{TopologyKey: "rack"}}}}
 	}
 	for _, test := range []struct {
-		name, message string
-		options       []pods.Option
-		placeholders  int
-		outcomes      []outcome
+		name, reason string
+		options      []pods.Option
+		placeholders int
+		outcomes     []outcome
 	}{
 		{"not one that waits for a volume", forOther, []pods.Option{withVolume}, 3, []outcome{helped}},
 		{"not one that waits for another pod", forOther, []pods.Option{nearAnother}, 3, []outcome{helped}},
@@ -61,7 +61,7 @@ func TestOnlyAPodThatCanUseRoomTakesItFromOthers(t *testing.T) {
 			w := fragmented(t)
 			// It fits a zone of each node, whose totals then have no room for the first pod.
 			w.submit(1, pods.Pinned("other", 3, test.options...))
-			refuse(w.pending[1], test.message)
+			refuse(w.pending[1], test.reason)
 			w.pass()
 			w.want(test.placeholders, test.outcomes...)
 		})
@@ -71,7 +71,7 @@ func TestOnlyAPodThatCanUseRoomTakesItFromOthers(t *testing.T) {
 func TestWhichSlotsGetPlaceholders(t *testing.T) {
 	nominee := func(w *world) *v1.Pod {
 		pod := w.newPod(pods.Pinned("nominee", 7))
-		refuse(pod, "no NUMA zone has room")
+		refuse(pod, "no_zone")
 		pod.Status.NominatedNodeName = w.machines[0].object.Name
 		return pod
 	}
@@ -195,7 +195,7 @@ func TestShapesPastTheLimitWait(t *testing.T) {
 	w := fragmented(t)
 	for i := range maxShapes {
 		w.submit(1, pods.New("odd", pods.App("app", pods.CPU(4), pods.Memory(fmt.Sprint(200+i, "Mi")))))
-		refuse(w.pending[i+1], "no NUMA zone has room")
+		refuse(w.pending[i+1], "no_zone")
 	}
 	w.pass()
 	counts := map[outcome]int{}
@@ -204,20 +204,6 @@ func TestShapesPastTheLimitWait(t *testing.T) {
 	}
 	if counts[capShapes] != 1 || counts[helped] != maxShapes || len(w.placeholders) != 3 {
 		t.Errorf("got %v and %d placeholders", counts, len(w.placeholders))
-	}
-}
-
-// The controller knows numafit's refusals by their words, so a new one must have them.
-func TestEveryRefusalForRoomMentionsZones(t *testing.T) {
-	demand := numa.Compile(pods.Pinned("pod", 4))
-	for rule := numa.RuleNone + 1; rule < numa.NumRules; rule++ {
-		switch rule {
-		case numa.RuleNoHealthyDevice, numa.RuleFractionalMemory, numa.RuleNoMemoryRequest, numa.RulePodLevelOff, numa.RuleKubeletCrash:
-			continue // These do not depend on what is free.
-		}
-		if message := (numa.Refusal{Rule: rule}).Message(demand); !mentionsZones(message) {
-			t.Errorf("%q does not count as a refusal for zones", message)
-		}
 	}
 }
 

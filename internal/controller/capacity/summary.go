@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 	"unique"
 
@@ -90,7 +89,7 @@ func (z summarizer) summarize(pod *v1.Pod) *summary {
 	}
 	slices.SortFunc(s.requests, func(a, b request) int { return cmp.Compare(a.name.Value(), b.name.Value()) })
 
-	refusal := unschedulable(pod)
+	refusal := podinfo.Unschedulable(pod)
 	switch {
 	case podinfo.Placeholder(pod) && pod.Namespace == z.namespace && pod.Labels[ownerLabel] == z.config.Name:
 		s.placeholder, s.marked = true, refusal != nil
@@ -103,34 +102,16 @@ func (z summarizer) summarize(pod *v1.Pod) *summary {
 		}
 	case pod.Status.NominatedNodeName != "":
 		s.node, s.nominated = pod.Status.NominatedNodeName, true
-	case refusal != nil && s.pinned && !s.deleting && !s.daemon && slices.Contains(z.config.SchedulerNames, pod.Spec.SchedulerName):
+	case refusal != nil && podinfo.Waits(pod) && s.pinned && !s.daemon && slices.Contains(z.config.SchedulerNames, pod.Spec.SchedulerName):
 		s.body = encode(trimWaiting(pod))
 		s.waiting = &waiting{
 			since:       cmp.Or(refusal.LastTransitionTime.Time, s.created),
-			forZone:     mentionsZones(refusal.Message),
+			forZone:     podinfo.WaitingReason(pod) != "",
 			hasClaims:   len(pod.Spec.ResourceClaims) > 0,
 			constrained: placement.Constrained(pod), inGroup: pod.Spec.SchedulingGroup != nil,
 		}
 	}
 	return s
-}
-
-// unschedulable returns the condition by which autoscalers know a pod that needs a node, or nil.
-func unschedulable(pod *v1.Pod) *v1.PodCondition {
-	for i, c := range pod.Status.Conditions {
-		if c.Type == v1.PodScheduled && c.Status == v1.ConditionFalse && c.Reason == v1.PodReasonUnschedulable {
-			return &pod.Status.Conditions[i]
-		}
-	}
-	return nil
-}
-
-// mentionsZones tells whether the scheduler's message has one of numafit's
-// refusals. The plugin runs after the stock filters, so it does only if some node
-// suits the pod in every other way.
-func mentionsZones(message string) bool {
-	return slices.ContainsFunc([]string{"NUMA", "full-pcpus-only", "distribute-cpus-across-numa", fit.AlignmentAnnotation},
-		func(word string) bool { return strings.Contains(message, word) })
 }
 
 // trimResources keeps what a pod asks of a node's totals and zones.

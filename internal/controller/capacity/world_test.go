@@ -13,6 +13,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/numafit/numafit/internal/controller/config"
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
 	"github.com/numafit/numafit/internal/sandbox/pods"
@@ -134,24 +135,25 @@ func (w *world) schedule() {
 		return
 	}
 	w.pending = slices.DeleteFunc(w.pending, func(pod *v1.Pod) bool {
-		message := "Insufficient cpu"
+		reason := ""
 		for _, m := range w.machines {
 			if !m.noNRT && m.fitsByTotals(pod) {
 				if w.admit(m, pod) {
 					return true
 				}
-				message = "no NUMA zone has room"
+				reason = "no_zone"
 			}
 		}
-		refuse(pod, message)
+		refuse(pod, reason)
 		return false
 	})
 }
 
-func refuse(pod *v1.Pod, message string) {
+// refuse marks a pod as unschedulable, for one of numafit's reasons or, with none, for the totals.
+func refuse(pod *v1.Pod, reason string) {
 	pod.Status.Conditions = []v1.PodCondition{{
-		Type: v1.PodScheduled, Status: v1.ConditionFalse, Reason: v1.PodReasonUnschedulable, Message: message, LastTransitionTime: pod.CreationTimestamp,
-	}}
+		Type: v1.PodScheduled, Status: v1.ConditionFalse, Reason: v1.PodReasonUnschedulable, LastTransitionTime: pod.CreationTimestamp,
+	}, {Type: podinfo.WaitingCondition, Reason: reason}}
 }
 
 func (w *world) nodes() (nodes []*v1.Node) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/fit/dra"
+	"github.com/numafit/numafit/internal/fit/score"
 	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/model/orders"
 )
@@ -20,7 +21,6 @@ type Pod struct {
 	inventory *dra.Inventory
 	strict    bool
 
-	preference
 	reservation
 }
 
@@ -41,6 +41,22 @@ func (p *Pod) Check(ctx context.Context, node *v1.Node, site Site, q fit.Questio
 	}
 	a := p.align(ctx, node, site, q)
 	return a.insist(site, q)
+}
+
+// Score lowers a node's points if the pod would be apart there, or if a pod that is
+// leaving could draw its CPUs away from its devices. site is the view, or is derived from it.
+func (p *Pod) Score(ctx context.Context, node *v1.Node, view *fit.NodeView, site Site, q fit.Question, points int64) int64 {
+	if p == nil || p.strict {
+		return points
+	}
+	a := p.align(ctx, node, site, q)
+	switch {
+	case !a.holds():
+		return score.Apart(points)
+	case view.HasLeavingPods() && view.Check(fit.Question{Signature: q.Signature.Anchored(a.Anchors), Quick: true, Budget: q.Budget}).Cause != fit.None:
+		return score.InDoubt(points)
+	}
+	return points
 }
 
 // alignment is how close a pod's devices can get to its CPUs on one node.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/numafit/numafit/internal/cache"
 	"github.com/numafit/numafit/internal/fit"
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 	"github.com/numafit/numafit/internal/scheduler/earmark"
 	"github.com/numafit/numafit/test/fixture"
@@ -48,10 +49,10 @@ func (w *world) lead() {
 	w.ledger = earmark.New(earmark.Options{
 		Clock:   w.clock,
 		Current: func(pod *v1.Pod) *v1.Pod { return w.pending[pod.Name] },
-		Began: func(_ *v1.Pod, e earmark.Earmark, inTheWay int) {
+		Began: func(_ *v1.Pod, e podinfo.Earmark, inTheWay int) {
 			w.told = append(w.told, fmt.Sprint(e.Node, " ", inTheWay))
 		},
-		Ended: func(_ *v1.Pod, e earmark.Earmark, result earmark.Result) {
+		Ended: func(_ *v1.Pod, e podinfo.Earmark, result earmark.Result) {
 			w.told = append(w.told, fmt.Sprint(e.Node, " ", result))
 		},
 	})
@@ -111,7 +112,7 @@ func (w *world) overdue(name string) *v1.Pod {
 }
 
 // attempt expects a failed attempt to earmark a node, or none. It writes the pod's status as the scheduler does.
-func (w *world) attempt(pod *v1.Pod, want string) earmark.Earmark {
+func (w *world) attempt(pod *v1.Pod, want string) podinfo.Earmark {
 	w.t.Helper()
 	signature, err := w.signatures.Of(pod)
 	fixture.Must(w.t, err)
@@ -119,15 +120,9 @@ func (w *world) attempt(pod *v1.Pod, want string) earmark.Earmark {
 	if e.Node != want || ok != (want != "") {
 		w.t.Fatalf("pod %s got the node %q (%v), want %q; so far: %q", pod.Name, e.Node, ok, want, w.told)
 	}
-	pod.Status = v1.PodStatus{}
-	if ok {
-		pod.Status = statusOf(e.Node, "preemption: not helpful., "+e.String())
-	}
+	pod.Status.NominatedNodeName = e.Node
+	pods.Annotation(podinfo.EarmarkAnnotation, e.Until.Format(time.RFC3339))(pod)
 	return e
-}
-
-func statusOf(nominated, message string) v1.PodStatus {
-	return v1.PodStatus{NominatedNodeName: nominated, Conditions: []v1.PodCondition{{Type: v1.PodScheduled, Message: message}}}
 }
 
 func (w *world) wantDue(want ...string) {
@@ -325,27 +320,7 @@ func TestAnEarmarkEndsWithItsNodeOrItsNomination(t *testing.T) {
 	delete(w.nodes, "a")
 	w.attempt(pod, "b")
 	w.wantDue()
-	pod.Status = statusOf("c", "preempting")
+	pod.Status.NominatedNodeName = "c"
 	w.wantDue("large")
 	w.wantTold("a 1", "a cancelled", "b 1", "b cancelled")
-}
-
-func TestOfReadsOnlyAnEarmarkOfTheNominatedNode(t *testing.T) {
-	const message = "node a is earmarked for the pod until 2026-01-01T00:00:00Z"
-	for _, tc := range []struct {
-		nominated, message string
-		want               bool
-	}{
-		{"a", "0/1 nodes are available., " + message, true},
-		{"a", message + ", another plugin's words", true},
-		{"b", message, false},
-		{"", message, false},
-		{"a", "preempting 2 victims", false},
-		{"a", "node a is earmarked for the pod until noon", false},
-	} {
-		e, ok := earmark.Of(&v1.Pod{Status: statusOf(tc.nominated, tc.message)})
-		if ok != tc.want || ok && e.String() != message {
-			t.Errorf("%+v: got %v, %v", tc, e, ok)
-		}
-	}
 }

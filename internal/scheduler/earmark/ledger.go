@@ -1,3 +1,7 @@
+// Package earmark keeps small pods from starving a large one. A pod that has
+// waited too long is nominated for the node that is closest to fitting it. The
+// rule for nominated pods then keeps others out while that node drains. Nobody
+// is evicted.
 package earmark
 
 import (
@@ -13,6 +17,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/numafit/numafit/internal/fit"
+	"github.com/numafit/numafit/internal/model/podinfo"
 )
 
 // wakeAgainAfter is when a pod is woken once more if no Decide has followed. The
@@ -57,9 +62,9 @@ type Options struct {
 	// Current returns the latest copy of a pod, or nil if the pod is gone.
 	Current func(*v1.Pod) *v1.Pod
 	// Began is told of each new earmark, and of how many pods have to end on its node.
-	Began func(pod *v1.Pod, e Earmark, inTheWay int)
+	Began func(pod *v1.Pod, e podinfo.Earmark, inTheWay int)
 	// Ended is told of the end of each earmark.
-	Ended func(pod *v1.Pod, e Earmark, result Result)
+	Ended func(pod *v1.Pod, e podinfo.Earmark, result Result)
 }
 
 // Ledger has the earmarks, and the pods that wait for one. It is safe for concurrent use.
@@ -93,7 +98,7 @@ type waiter struct {
 	tried []string
 
 	// earmark has no Node while the pod has none.
-	earmark Earmark
+	earmark podinfo.Earmark
 	// shown is set once the pod's status has shown the earmark's node.
 	shown bool
 }
@@ -111,7 +116,7 @@ func (l *Ledger) Len() int {
 }
 
 // Decide returns the earmark that a pod should have from now on, if any.
-func (l *Ledger) Decide(a Attempt) (Earmark, bool) {
+func (l *Ledger) Decide(a Attempt) (podinfo.Earmark, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now, w := l.options.Clock.Now(), l.waiters[a.Pod.UID]
@@ -121,7 +126,7 @@ func (l *Ledger) Decide(a Attempt) (Earmark, bool) {
 		w = &waiter{since: created, notBefore: created.Add(a.Policy.After)}
 		l.waiters[a.Pod.UID] = w
 		// Take over from the last leader.
-		if e, ok := Of(a.Pod); ok && !l.nodes[e.Node] && len(l.nodes) < maxNodes {
+		if e, ok := podinfo.EarmarkOf(a.Pod); ok && !l.nodes[e.Node] && len(l.nodes) < maxNodes {
 			if latest := a.deadline(now); e.Until.After(latest) {
 				e.Until = latest
 			}
@@ -160,7 +165,7 @@ func (l *Ledger) begin(w *waiter, a *Attempt, now time.Time) {
 	})
 	switch {
 	case node != "":
-		w.earmark, w.shown, l.nodes[node] = Earmark{Node: node, Until: w.wakeAt}, false, true
+		w.earmark, w.shown, l.nodes[node] = podinfo.Earmark{Node: node, Until: w.wakeAt}, false, true
 		l.options.Began(w.pod, w.earmark, inTheWay)
 	case len(w.tried) > 0:
 		// Every node has been tried. A pause before the next round keeps the pod from
@@ -182,7 +187,7 @@ func (l *Ledger) expire(w *waiter, now time.Time) {
 func (l *Ledger) end(w *waiter, result Result) {
 	if e := w.earmark; e.Node != "" {
 		delete(l.nodes, e.Node)
-		w.earmark = Earmark{}
+		w.earmark = podinfo.Earmark{}
 		l.options.Ended(w.pod, e, result)
 	}
 }

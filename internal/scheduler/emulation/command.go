@@ -46,19 +46,10 @@ type emulator struct {
 	users sets.Set[featuregate.Feature]
 }
 
-// NewSchedulerCommand is app.NewSchedulerCommand, for a scheduler that follows its API server's
-// release and features unless it is given --emulated-version.
-func NewSchedulerCommand(options ...app.Option) *cobra.Command {
+// Follow has a scheduler's command follow its API server's release and features, unless it is
+// given --emulated-version. The scheduler must be set up with the option that it returns.
+func Follow(cmd *cobra.Command) app.Option {
 	e := &emulator{}
-	// An option runs later than any hook of the command: once logging, metrics and signals are set up.
-	cmd := app.NewSchedulerCommand(append(options, func(runtime.Registry) error {
-		e.report()
-		if e.server != nil {
-			go e.exitOnChange(context.Background())
-		}
-		return nil
-	})...)
-
 	applyFlags := cmd.PersistentPreRunE
 	cmd.PersistentPreRunE = func(cmd *cobra.Command, args []string) error {
 		if needsServer(cmd.Flags()) {
@@ -71,7 +62,14 @@ func NewSchedulerCommand(options ...app.Option) *cobra.Command {
 		}
 		return e.setGates(feature.DefaultMutableFeatureGate)
 	}
-	return cmd
+	// An option runs once logging, metrics and signals are set up.
+	return func(runtime.Registry) error {
+		e.report()
+		if e.server != nil {
+			go e.exitOnChange(context.Background())
+		}
+		return nil
+	}
 }
 
 // needsServer is false if the user has chosen the release, or if the command only prints something.

@@ -32,8 +32,6 @@ type Options struct {
 	NewPod func(*v1.Pod) *placement.Pod
 	// Ours tells this scheduler's profiles from others.
 	Ours func(schedulerName string) bool
-	// Reason returns the reason for which the zones keep a pod waiting, or "".
-	Reason func(types.UID) string
 	// Leading tells whether this replica is the one that counts and reports.
 	Leading func() bool
 	Clock   clock.PassiveClock

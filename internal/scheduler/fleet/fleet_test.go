@@ -9,7 +9,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	toolscache "k8s.io/client-go/tools/cache"
 	clocktesting "k8s.io/utils/clock/testing"
@@ -38,7 +37,7 @@ func newWorld(tb testing.TB) *world {
 	w.Fleet = New(Options{
 		Nodes: corelisters.NewNodeLister(w.nodes), Pods: corelisters.NewPodLister(w.pods), NewPod: new(placement.Fleet).NewPod,
 		View: func(name string) *fit.NodeView { return w.views[name] }, Ours: fixture.Ours, Clock: w.clock,
-		Reason: func(types.UID) string { return "" }, Leading: func() bool { return true },
+		Leading: func() bool { return true },
 	})
 	return w
 }

@@ -26,7 +26,7 @@ type waiter struct {
 
 // noteWaiting follows a pod that has no node.
 func (f *Fleet) noteWaiting(old, pod *v1.Pod) {
-	if len(pod.Spec.SchedulingGates) > 0 || pod.DeletionTimestamp != nil || !f.options.Ours(pod.Spec.SchedulerName) || !podinfo.Pinned(pod) {
+	if !podinfo.Waits(pod) || !f.options.Ours(pod.Spec.SchedulerName) || !podinfo.Pinned(pod) {
 		delete(f.waiting, pod.UID)
 		return
 	}
@@ -64,10 +64,10 @@ func (f *Fleet) Waiting() Waiting {
 
 	sum, now := Waiting{ByReason: map[string]int{reasonQueued: 0, reasonOther: 0}}, f.now()
 	for _, w := range waiters {
-		reason := f.options.Reason(w.pod.UID)
+		reason := podinfo.WaitingReason(w.pod)
 		switch {
 		case reason != "":
-		case wasRefused(w.pod):
+		case podinfo.Unschedulable(w.pod) != nil:
 			reason = reasonOther
 		default:
 			reason = reasonQueued
@@ -76,10 +76,4 @@ func (f *Fleet) Waiting() Waiting {
 		sum.Longest = max(sum.Longest, now.Sub(w.since))
 	}
 	return sum
-}
-
-func wasRefused(pod *v1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool {
-		return c.Type == v1.PodScheduled && c.Reason != v1.PodReasonSchedulingGated
-	})
 }

@@ -109,9 +109,8 @@ func (g *Gangs) Join(state fwk.CycleState, pod *v1.Pod, signature *fit.Signature
 		return nil
 	}
 	group := state.GetPodGroupSchedulingCycle()
-	data, _ := group.Read(stateKey) // The only error is that there is none yet.
-	t, found := data.(*trial)
-	if !found {
+	t := trialOf(group)
+	if t == nil {
 		t = g.beginTrial(pod, freesZones)
 		group.Write(stateKey, t)
 	}
@@ -123,6 +122,13 @@ func (g *Gangs) Join(state fwk.CycleState, pod *v1.Pod, signature *fit.Signature
 	t.budget.AddMember()
 	g.Waiting.TryMember(pod, signature)
 	return m
+}
+
+// trialOf returns nil until a member has joined the trial.
+func trialOf(state fwk.PodGroupCycleState) *trial {
+	data, _ := state.Read(stateKey) // The only error is that there is none.
+	t, _ := data.(*trial)
+	return t
 }
 
 func (g *Gangs) beginTrial(pod *v1.Pod, freesZones bool) *trial {

@@ -12,6 +12,7 @@ import (
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/scheduler/claims"
 	"github.com/numafit/numafit/internal/scheduler/preemption"
+	"github.com/numafit/numafit/internal/scheduler/waitlist"
 )
 
 // refusal is a place that a member could not join in the first trial.
@@ -123,9 +124,8 @@ func (m *Member) reprieve(ctx context.Context, q fit.Question) *fwk.Status {
 // KeptNominations follows a first trial that has failed. It returns
 // the members' nominations if they still wait for the room of earlier victims, or else nil.
 func (g *Gangs) KeptNominations(ctx context.Context, state fwk.PodGroupCycleState) map[types.NamespacedName]*fwk.NominatingInfo {
-	data, _ := state.Read(stateKey)
-	t, found := data.(*trial)
-	if !found || !slices.ContainsFunc(t.waitingPods, func(pod *v1.Pod) bool { return pod.Status.NominatedNodeName != "" }) ||
+	t := trialOf(state)
+	if t == nil || !slices.ContainsFunc(t.waitingPods, func(pod *v1.Pod) bool { return pod.Status.NominatedNodeName != "" }) ||
 		!t.evictionsOf(ctx).KeepsNominations() {
 		return nil
 	}
@@ -134,4 +134,20 @@ func (g *Gangs) KeptNominations(ctx context.Context, state fwk.PodGroupCycleStat
 		kept[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}] = &fwk.NominatingInfo{NominatingMode: fwk.ModeNoop}
 	}
 	return kept
+}
+
+// Reason returns the label of the refusal that says best why a first trial failed, or "" if no node's zones refused a member.
+func (g *Gangs) Reason(state fwk.PodGroupCycleState) string {
+	var telling *fit.Verdict
+	if t := trialOf(state); t != nil {
+		for _, m := range t.tried {
+			for _, r := range m.refusals {
+				telling = waitlist.MoreTelling(telling, r.verdict)
+			}
+		}
+	}
+	if telling == nil {
+		return ""
+	}
+	return telling.Reason()
 }

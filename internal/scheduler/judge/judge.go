@@ -230,15 +230,12 @@ func predictionOf(fate orders.Fate) decision {
 
 // compareZones counts whether a pod is in the predicted zones, if an NRT lists it by now.
 func (j *Judge) compareZones(l landing) (listed bool) {
-	snapshot := j.View(l.node).Snapshot
-	pod := snapshot.Pod(l.uid)
-	if pod == nil {
-		return false
+	isRight, listed := j.View(l.node).Bears(l.uid, l.zones)
+	switch {
+	case isRight:
+		zones.WithLabelValues(match).Inc()
+	case listed:
+		zones.WithLabelValues(mismatch).Inc()
 	}
-	result := mismatch
-	if snapshot.Machine.ZonesOf(&pod.Holding) == l.zones {
-		result = match
-	}
-	zones.WithLabelValues(result).Inc()
-	return true
+	return listed
 }

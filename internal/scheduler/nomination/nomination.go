@@ -27,7 +27,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/numafit/numafit/internal/fit"
-	"github.com/numafit/numafit/internal/scheduler/earmark"
 	"github.com/numafit/numafit/internal/scheduler/waitlist"
 )
 
@@ -63,6 +62,8 @@ type Options struct {
 	IsOurs func(*v1.Pod) bool
 	// IsBinding tells whether a pod is between Reserve and the end of its binding cycle.
 	IsBinding func(types.UID) bool
+	// EarmarkedUntil returns the deadline of a pod's earmark, which was first seen at the given time.
+	EarmarkedUntil func(*v1.Pod, time.Time) (time.Time, bool)
 	// Ended is told of each nomination that the ledger has cleared.
 	Ended func(*v1.Pod)
 }
@@ -156,8 +157,8 @@ func (l *Ledger) Sweep(ctx context.Context) {
 		if pod.Spec.SchedulingGroup != nil {
 			idle = now.Sub(groups[waitlist.GroupOf(pod)]) // A member keeps its room while it waits for the others'.
 		}
-		mark, earmarked := earmark.Of(pod)
-		expired := earmarked && !now.Before(mark.Until) && !l.IsBinding(pod.UID)
+		until, earmarked := l.EarmarkedUntil(pod, e.seen)
+		expired := earmarked && !now.Before(until) && !l.IsBinding(pod.UID)
 		wasSpent := e.spent
 		if e.spent = expired || idle > settleTime; e.spent && !wasSpent {
 			opened = append(opened, e.node)
@@ -198,9 +199,9 @@ func (l *Ledger) follow(pod *v1.Pod, now time.Time) entry {
 	if slices.ContainsFunc(l.podsUnder(e.node), isVictim) {
 		e.victims = now
 	}
-	mark, earmarked := earmark.Of(pod)
+	until, earmarked := l.EarmarkedUntil(pod, e.seen)
 	hidden := now.Sub(e.victims) < maxHidden && l.View(e.node).HidesEvictions()
-	if e.victims.Equal(now) || hidden || earmarked && now.Before(mark.Until) || l.IsBinding(pod.UID) {
+	if e.victims.Equal(now) || hidden || earmarked && now.Before(until) || l.IsBinding(pod.UID) {
 		e.busy = now
 	}
 	return e

@@ -37,8 +37,9 @@ func newWorld(t *testing.T) *world {
 	var err error
 	w.Ledger, err = nomination.New(nomination.Options{
 		Clock: w.clock, Pods: informer, Client: w.client.CoreV1(), View: view, Waiting: waitlist.New(waitlist.Options{View: view, Clock: w.clock}),
-		IsOurs:    func(pod *v1.Pod) bool { return pod.Spec.SchedulerName == pods.SchedulerName },
-		IsBinding: func(uid types.UID) bool { return uid == w.binding },
+		IsOurs:         func(pod *v1.Pod) bool { return pod.Spec.SchedulerName == pods.SchedulerName },
+		IsBinding:      func(uid types.UID) bool { return uid == w.binding },
+		EarmarkedUntil: func(*v1.Pod, time.Time) (time.Time, bool) { return time.Time{}, false },
 		Ended: func(pod *v1.Pod) {
 			w.ended = append(w.ended, pod.Name)
 			fixture.Must(t, w.pods.Delete(pod))

@@ -10,22 +10,9 @@ import (
 	"github.com/numafit/numafit/internal/cache"
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/fit/dra"
-	"github.com/numafit/numafit/internal/scheduler/claims"
 )
 
 // This file has the calls of package claims that go by a pod's profile.
-
-// preferAlignedNodes lets Filter refuse nodes for a pod that only prefers to be aligned. If
-// the attempt fails all the same, the next one only scores. Extenders have tests that the
-// search cannot make.
-func (p *plugin) preferAlignedNodes(c *cycle, state fwk.CycleState, nodes []fwk.NodeInfo) {
-	if c.claims == nil || c.claims.Strict() || c.ticket.Retry || len(p.handle.Extenders()) > 0 {
-		return
-	}
-	c.claims.Search = &claims.Search{Nodes: nodes, View: p.cache.View, Passes: func(ctx context.Context, node fwk.NodeInfo) bool {
-		return p.handle.RunFilterPluginsWithNominatedPods(ctx, state, c.pod, node).IsSuccess()
-	}}
-}
 
 // anchorNominee ties a nominated pod to its devices on the node, if its own profile has it insist on them.
 func (s *shared) anchorNominee(ctx context.Context, pod *v1.Pod, node *v1.Node, q fit.Question) *fit.Signature {

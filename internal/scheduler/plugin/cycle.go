@@ -29,6 +29,9 @@ type cycle struct {
 	// verdictLog is the attempt's logger at level 5.
 	verdictLog klog.Logger
 
+	// barred is set if the pod may go to no node at all.
+	barred *bar
+
 	// ticket records the nodes that refuse a single pod, so that it is woken for them.
 	// It is nil if the plugin refuses none.
 	ticket *waitlist.Ticket
@@ -44,16 +47,17 @@ type cycle struct {
 	charge *fit.Signature
 }
 
-// newCycle reads the pod. It returns a bar if the pod may go to no node at all.
-func (p *plugin) newCycle(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*cycle, *bar) {
+// newCycle reads the pod.
+func (p *plugin) newCycle(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) *cycle {
 	c := &cycle{pod: pod, began: time.Now()}
 	// A bound pod comes back only for a resize, which never moves it between zones.
 	if pod.Spec.NodeName != "" {
-		return c, nil
+		return c
 	}
 	signature, invalid := p.cache.SignatureOf(pod)
-	if barred := p.barOf(pod, invalid); barred != nil {
-		return c, barred
+	c.barred = p.barOf(pod, invalid)
+	if c.barred != nil {
+		return c
 	}
 	if signature != nil {
 		c.question, c.rivals, c.verdictLog = fit.Question{Signature: signature, Budget: orders.NewBudget()}, &rivals{}, klog.FromContext(ctx).V(5)
@@ -63,13 +67,14 @@ func (p *plugin) newCycle(ctx context.Context, state fwk.CycleState, pod *v1.Pod
 		p.restoreAnchors.Do(func() { p.anchorEarlierPods(nodes) })
 	}
 	if !p.enforces {
-		return c, nil
+		return c
 	}
 
 	var err error
 	if c.claims, err = p.aligner.Read(ctx, pod, signature); err != nil {
 		p.waiting.Retry(pod) // The stock plugin has just read the same claims, so the error is transient.
-		return c, &bar{draUnavailable, err.Error()}
+		c.barred = &bar{draUnavailable, err.Error()}
+		return c
 	}
 	if c.member = p.gangs.Join(state, pod, signature, c.claims, p.freesZones); c.member != nil {
 		c.question.Budget = c.member.Budget()
@@ -78,9 +83,8 @@ func (p *plugin) newCycle(ctx context.Context, state fwk.CycleState, pod *v1.Pod
 		// Filter may leave a long proof to Reserve, which makes it for one node only.
 		// If that fails, the pod's next attempt proves every node from the start.
 		c.question.Quick = !c.ticket.Retry
-		p.preferAlignedNodes(c, state, nodes)
 	}
-	return c, nil
+	return c
 }
 
 // wantsZones tells whether the pod's fit depends on a node's zones.

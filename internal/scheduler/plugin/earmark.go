@@ -8,41 +8,43 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
 	"k8s.io/utils/clock"
 
 	"github.com/numafit/numafit/apis/config"
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/model/orders"
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/scheduler/earmark"
 )
 
 // earmark keeps a node for a pod that has waited too long, and has nobody to evict. The stock
 // preemption clears the pod's nomination, so an earmark is stated anew at every attempt.
-func (p *plugin) earmark(ctx context.Context, state fwk.CycleState, pod *v1.Pod, statuses fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
-	_, had := earmark.Of(pod)
+func (p *plugin) earmark(ctx context.Context, state fwk.CycleState, pod *v1.Pod, statuses fwk.NodeToStatusReader) (podinfo.Earmark, bool) {
 	c := cycleOf(state)
 	if p.earmarkPolicy == nil || !c.mayEarmark() || p.victimsAreLeaving(pod) {
 		p.earmarks.Forget(pod.UID)
-	} else {
-		nodes, err := p.handle.SnapshotSharedLister().NodeInfos().List()
-		if err != nil {
-			return nil, fwk.AsStatus(err)
-		}
-		if e, ok := p.earmarks.Decide(earmark.Attempt{
-			Pod: pod, Policy: *p.earmarkPolicy,
-			Question: fit.Question{Signature: c.question.Signature, Budget: orders.NewBudget()},
-			Cluster:  &attemptNodes{ctx: ctx, plugin: p, state: state, pod: pod, nodes: nodes, statuses: statuses},
-		}); ok {
-			return framework.NewPostFilterResultWithNominatedNode(e.Node), fwk.NewStatus(fwk.Unschedulable, e.String())
-		}
+		return podinfo.Earmark{}, false
 	}
-	if had {
-		// The stock plugin leaves the nomination of a pod that may not preempt.
-		return framework.NewPostFilterResultWithNominatedNode(""), fwk.NewStatus(fwk.Unschedulable)
+	return p.earmarks.Decide(earmark.Attempt{
+		Pod: pod, Policy: *p.earmarkPolicy,
+		Question: fit.Question{Signature: c.question.Signature, Budget: orders.NewBudget()},
+		Cluster:  &attemptNodes{ctx: ctx, plugin: p, state: state, pod: pod, nodes: p.allNodes(), statuses: statuses},
+	})
+}
+
+// earmarkedUntil returns the deadline of a pod's earmark. The pod's owner can write that
+// annotation too, so it counts for no longer than the profile allows from a time on.
+func (s *shared) earmarkedUntil(pod *v1.Pod, from time.Time) (time.Time, bool) {
+	e, found := s.conditions.EarmarkOf(pod)
+	own := s.profileOf(pod.Spec.SchedulerName)
+	if !found || own == nil || own.earmarkPolicy == nil {
+		return time.Time{}, false
 	}
-	return nil, fwk.NewStatus(fwk.Unschedulable)
+	if latest := from.Add(own.earmarkPolicy.Timeout + time.Second); e.Until.After(latest) {
+		return latest, true
+	}
+	return e.Until, true
 }
 
 // mayEarmark leaves out a pod that insists on aligned
@@ -52,8 +54,8 @@ func (c *cycle) mayEarmark() bool {
 }
 
 // evictedOn returns the node on which a pod has preempted others, or "".
-func evictedOn(pod *v1.Pod) string {
-	if _, earmarked := earmark.Of(pod); earmarked {
+func (s *shared) evictedOn(pod *v1.Pod) string {
+	if _, earmarked := s.conditions.EarmarkOf(pod); earmarked {
 		return ""
 	}
 	return pod.Status.NominatedNodeName
@@ -61,7 +63,7 @@ func evictedOn(pod *v1.Pod) string {
 
 // victimsAreLeaving tells whether a pod waits for those that it has preempted.
 func (p *plugin) victimsAreLeaving(pod *v1.Pod) bool {
-	node, err := p.handle.SnapshotSharedLister().NodeInfos().Get(evictedOn(pod))
+	node, err := p.handle.SnapshotSharedLister().NodeInfos().Get(p.evictedOn(pod))
 	return err == nil && slices.ContainsFunc(node.GetPods(), func(info fwk.PodInfo) bool {
 		return preemption.PodTerminatingByPreemption(info.GetPod())
 	})
@@ -84,12 +86,12 @@ func (s *shared) newEarmarks() *earmark.Ledger {
 	return earmark.New(earmark.Options{
 		Clock:   clock.RealClock{},
 		Current: func(pod *v1.Pod) *v1.Pod { return s.currentPod(pod.Namespace, pod.Name, pod.UID) },
-		Began: func(pod *v1.Pod, e earmark.Earmark, inTheWay int) {
+		Began: func(pod *v1.Pod, e podinfo.Earmark, inTheWay int) {
 			s.logger.V(2).Info("Earmarked a node", "pod", klog.KObj(pod), "node", e.Node, "until", e.Until, "podsInTheWay", inTheWay)
 			s.earmarkEvent(pod, e, v1.EventTypeNormal, "NodeEarmarked",
 				"Node %s is kept for the pod until %s. Pods that have to end there first: %d. None is evicted.", e.Node, e.Until.UTC().Format(time.RFC3339), inTheWay)
 		},
-		Ended: func(pod *v1.Pod, e earmark.Earmark, result earmark.Result) {
+		Ended: func(pod *v1.Pod, e podinfo.Earmark, result earmark.Result) {
 			s.logger.V(2).Info("An earmark ended", "pod", klog.KObj(pod), "node", e.Node, "result", result)
 			earmarksEnded.WithLabelValues(string(result)).Inc()
 			if result == earmark.Expired {
@@ -101,7 +103,7 @@ func (s *shared) newEarmarks() *earmark.Ledger {
 
 // earmarkEvent names the node as the related object. Otherwise the events for
 // different nodes would be folded into one, with the first one's text.
-func (s *shared) earmarkEvent(pod *v1.Pod, e earmark.Earmark, eventType, reason, note string, args ...any) {
+func (s *shared) earmarkEvent(pod *v1.Pod, e podinfo.Earmark, eventType, reason, note string, args ...any) {
 	node := &v1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: e.Node}
 	s.first.EventRecorder().WithLogger(s.logger).Eventf(pod, node, eventType, reason, "Scheduling", note, args...)
 }

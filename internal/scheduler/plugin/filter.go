@@ -12,13 +12,14 @@ import (
 // PreFilter builds the cycle's state. It skips Filter for a pod that wants
 // nothing from a zone.
 func (p *plugin) PreFilter(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
+	p.lead() // Only the leader makes attempts.
 	if err := p.await(ctx); err != nil {
 		return nil, fwk.AsStatus(err)
 	}
-	c, barred := p.newCycle(ctx, state, pod, nodes)
+	c := p.newCycle(ctx, state, pod, nodes)
 	state.Write(stateKey, c)
-	if barred != nil {
-		return nil, barred.status()
+	if c.barred != nil {
+		return nil, c.barred.status()
 	}
 	if c.member != nil {
 		if err := c.member.Barred(ctx); err != nil {
@@ -48,12 +49,8 @@ func (p *plugin) Filter(ctx context.Context, state fwk.CycleState, _ *v1.Pod, no
 	view, verdict := p.cache.Check(node, c.question)
 	verdict = c.claims.Check(ctx, node, view, c.question, verdict)
 	c.logVerdict(node.Name, verdict)
-	switch {
-	case verdict.Refuses():
+	if verdict.Refuses() {
 		return p.refuse(c, node.Name, view, verdict)
-	case c.claims.PassesOver(ctx, node, view, c.question):
-		c.ticket.Refused(node.Name, view, &fit.Verdict{})
-		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, "another node has the pod's claimed devices in the NUMA zones of its CPUs")
 	}
 	return nil
 }

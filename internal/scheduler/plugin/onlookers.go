@@ -13,7 +13,7 @@ import (
 func (s *shared) addOnlookers() {
 	newPod := new(placement.Fleet).NewPod
 	s.fleet = fleet.New(fleet.Options{
-		Nodes: s.nodes, Pods: s.pods, View: s.cache.View, NewPod: newPod, Reason: s.waiting.Reason,
+		Nodes: s.nodes, Pods: s.pods, View: s.cache.View, NewPod: newPod,
 		Ours: s.hasProfile, Leading: s.leading.Load, Clock: clock.RealClock{},
 	})
 	s.judge = judge.New(judge.Options{

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	fwk "k8s.io/kube-scheduler/framework"
 	schedulerconfig "k8s.io/kubernetes/pkg/scheduler/apis/config"
-	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 
 	"github.com/numafit/numafit/apis/config"
 	"github.com/numafit/numafit/internal/fit/score"
@@ -61,24 +60,37 @@ var (
 	_ fwk.PostBindPlugin           = (*plugin)(nil)
 )
 
-// NewFactory returns the plugin's factory for one scheduler.
-func NewFactory() frameworkruntime.PluginFactory {
-	var common *shared
-	return func(ctx context.Context, obj runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
-		args, err := argsOf(obj)
-		if err != nil {
+// Factory makes the plugin for each profile of one scheduler.
+type Factory struct{ common *shared }
+
+// NewFactory must be called before the scheduler loads its configuration, whose profiles are then completed.
+func NewFactory() *Factory {
+	profile.CompleteOnLoad()
+	return &Factory{}
+}
+
+// New is a frameworkruntime.PluginFactory.
+func (f *Factory) New(ctx context.Context, obj runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
+	args, err := argsOf(obj)
+	if err != nil {
+		return nil, err
+	}
+	if f.common == nil {
+		if f.common, err = newShared(ctx, args, handle); err != nil {
 			return nil, err
 		}
-		if common == nil {
-			if common, err = newShared(ctx, args, handle); err != nil {
-				return nil, err
-			}
-		}
-		p, err := newPlugin(ctx, common, args, handle)
-		if err != nil || !p.observes {
-			return p, err
-		}
-		return observer{p}, nil
+	}
+	p, err := newPlugin(ctx, f.common, args, handle)
+	if err != nil || !p.observes {
+		return p, err
+	}
+	return observer{p}, nil
+}
+
+// Lead starts the work that only the leader does. Without this call, the first attempt starts it.
+func (f *Factory) Lead() {
+	if f.common != nil {
+		f.common.lead()
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/scheduler/preemption"
@@ -139,8 +138,7 @@ func (c *cycle) testOn(ctx context.Context, node *v1.Node, nominated []fit.Nomin
 // evictionsOf returns the search for a single pod's victims.
 func (p *plugin) evictionsOf(ctx context.Context, c *cycle) *preemption.Attempt {
 	refusals := func(yield func(preemption.Refusal) bool) {
-		nodes, _ := p.handle.SnapshotSharedLister().NodeInfos().List() // The snapshot's never fails.
-		for _, info := range nodes {
+		for _, info := range p.allNodes() {
 			node := info.Node()
 			if !c.ticket.RefusedBy(node.Name) {
 				continue
@@ -186,6 +184,7 @@ func (p *plugin) filterWithoutVictims(ctx context.Context, c *cycle, node *v1.No
 	case verdict.Fits():
 		c.logVerdict(node.Name, verdict)
 		c.ticket.ChoseVictims(node.Name, run.choice.Victims())
+		p.conditions.DropEarmark(c.pod) // If nobody is evicted after all, PostFilter states it again.
 	default:
 		c.logVerdict(node.Name, verdict)
 		// Another plugin may have refused the node first, so that our Filter never ran for it.
@@ -195,40 +194,4 @@ func (p *plugin) filterWithoutVictims(ctx context.Context, c *cycle, node *v1.No
 		return fwk.NewStatus(fwk.Unschedulable, verdict.Message)
 	}
 	return nil
-}
-
-// PostFilter runs after the stock preemption, and only if that found nobody to evict.
-// The stock plugin has then cleared the pod's nomination.
-func (p *plugin) PostFilter(ctx context.Context, state fwk.CycleState, pod *v1.Pod, statuses fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
-	c := cycleOf(state)
-	p.ledger.Refused(pod)
-	if c.claims.PassedOver() {
-		p.waiting.Retry(pod) // That attempt only scores the aligned nodes higher.
-	}
-	if nodeName := evictedOn(pod); nodeName != "" && c.ticket != nil && p.evictionsOf(ctx, c).KeepsNominations() {
-		p.earmarks.Forget(pod.UID)
-		return framework.NewPostFilterResultWithNominatedNode(nodeName), fwk.NewStatus(fwk.Unschedulable)
-	}
-	p.nominations.Refused(pod)
-	result, status := p.earmark(ctx, state, pod, statuses)
-	for _, reason := range p.ledger.MissingFeatures(pod) {
-		status.AppendReason(reason)
-	}
-	return result, status
-}
-
-// PodGroupPostFilter is PostFilter for a pod group, which gets no earmark. It runs before the stock preemption.
-func (p *plugin) PodGroupPostFilter(ctx context.Context, state fwk.PodGroupCycleState, group fwk.PodGroupInfo, _ fwk.PodGroupSchedulingFunc) (*fwk.PodGroupPostFilterResult, *fwk.Status) {
-	for _, pod := range group.GetUnscheduledPods() {
-		p.ledger.Refused(pod)
-	}
-	if kept := p.gangs.KeptNominations(ctx, state); kept != nil {
-		return &fwk.PodGroupPostFilterResult{NominatingInfos: kept}, fwk.NewStatus(fwk.Success, preemption.ErrEvictionsPending.Error())
-	}
-	missing := sets.New[string]()
-	for _, pod := range group.GetUnscheduledPods() {
-		p.nominations.Refused(pod)
-		missing.Insert(p.ledger.MissingFeatures(pod)...)
-	}
-	return nil, fwk.NewStatus(fwk.Unschedulable, sets.List(missing)...)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/model/orders"
+	"github.com/numafit/numafit/internal/scheduler/condition"
 )
 
 // Reserve charges the pod to its node. It runs before the other plugins' Reserve.
@@ -122,6 +123,7 @@ func (p *plugin) Unreserve(_ context.Context, state fwk.CycleState, pod *v1.Pod,
 // PostBind makes the charge last until an NRT reports the pod.
 func (p *plugin) PostBind(_ context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) {
 	p.cache.Bound(pod.UID, nodeName)
+	p.conditions.Set(pod, condition.Status{})
 	if member := cycleOf(state).member; member != nil {
 		member.Leave(false)
 	}

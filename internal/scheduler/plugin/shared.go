@@ -22,12 +22,12 @@ import (
 	"github.com/numafit/numafit/internal/cache"
 	"github.com/numafit/numafit/internal/nrt"
 	"github.com/numafit/numafit/internal/scheduler/claims"
+	"github.com/numafit/numafit/internal/scheduler/condition"
 	"github.com/numafit/numafit/internal/scheduler/earmark"
 	"github.com/numafit/numafit/internal/scheduler/feed"
 	"github.com/numafit/numafit/internal/scheduler/fleet"
 	"github.com/numafit/numafit/internal/scheduler/gang"
 	"github.com/numafit/numafit/internal/scheduler/judge"
-	"github.com/numafit/numafit/internal/scheduler/leader"
 	"github.com/numafit/numafit/internal/scheduler/nomination"
 	"github.com/numafit/numafit/internal/scheduler/preemption"
 	"github.com/numafit/numafit/internal/scheduler/waitlist"
@@ -50,6 +50,7 @@ type shared struct {
 	preemptor   *preemption.Preemptor
 	gangs       *gang.Gangs
 	nominations *nomination.Ledger
+	conditions  *condition.Writer
 	// ledger is nil if the scheduler runs with DynamicResourceAllocation off.
 	ledger *claims.Ledger
 
@@ -103,7 +104,7 @@ func newShared(ctx context.Context, args *config.NodeResourceTopologyMatchArgs, 
 		Changed:           s.viewChanged,
 	})
 	s.waiting = waitlist.New(waitlist.Options{View: s.cache.View, NominatedFor: s.nominatedFor, Clock: clock.RealClock{}, Logger: s.logger})
-	s.lead = sync.OnceFunc(func() { s.startLeading(ctx) })
+	s.lead = sync.OnceFunc(func() { go s.startLeading(ctx) })
 	s.addOnlookers()
 	err := s.addFeatures(ctx)
 	if err != nil {
@@ -126,15 +127,15 @@ func newShared(ctx context.Context, args *config.NodeResourceTopologyMatchArgs, 
 func (s *shared) addFeatures(ctx context.Context) (err error) {
 	isOurs := func(pod *v1.Pod) bool { return s.hasProfile(pod.Spec.SchedulerName) }
 	s.preemptor = preemption.New(preemption.Options{
-		Clock: clock.RealClock{}, Waiting: s.waiting, View: s.cache.View, MayBeBound: s.cache.IsReserved, EvictedOn: evictedOn,
+		Clock: clock.RealClock{}, Waiting: s.waiting, View: s.cache.View, MayBeBound: s.cache.IsReserved, EvictedOn: s.evictedOn,
 		HoldsDevices: func(pod *v1.Pod) bool { return s.ledger.Holds(pod) },
 		Exists:       func(namespace, name string, uid types.UID) bool { return s.currentPod(namespace, name, uid) != nil },
 	})
 	s.gangs = gang.New(gang.Options{Handle: s.first, Cache: s.cache, Waiting: s.waiting, Preemptor: s.preemptor})
-	s.earmarks = s.newEarmarks()
+	s.earmarks, s.conditions = s.newEarmarks(), condition.New(s.first.ClientSet().CoreV1())
 	s.nominations, err = nomination.New(nomination.Options{
 		Clock: clock.RealClock{}, Pods: s.first.SharedInformerFactory().Core().V1().Pods().Informer(), Client: s.first.ClientSet().CoreV1(),
-		Waiting: s.waiting, View: s.cache.View, IsOurs: isOurs, Ended: s.reportEndedNomination,
+		Waiting: s.waiting, View: s.cache.View, IsOurs: isOurs, EarmarkedUntil: s.earmarkedUntil, Ended: s.reportEndedNomination,
 		IsBinding: func(uid types.UID) bool {
 			_, found := s.binding.Load(uid)
 			return found
@@ -211,11 +212,6 @@ func (s *shared) run(ctx context.Context) {
 		return
 	}
 	close(s.ready)
-	go func() {
-		if leader.Await(ctx) {
-			s.lead()
-		}
-	}()
 	go wait.Until(s.prune, time.Minute, ctx.Done())
 	s.waiting.Run(ctx, func(pods map[string]*v1.Pod) {
 		wakeUps.Add(float64(len(pods)))
@@ -225,9 +221,13 @@ func (s *shared) run(ctx context.Context) {
 
 func (s *shared) startLeading(ctx context.Context) {
 	s.leading.Store(true)
+	if s.await(ctx) != nil {
+		return
+	}
 	go wait.Until(s.wakeForEarmarks, time.Second, ctx.Done())
 	go wait.UntilWithContext(ctx, s.nominations.Sweep, time.Second)
 	go s.ledger.Run(ctx)
+	go s.conditions.Run(ctx)
 }
 
 // await blocks until the cache has started. The scheduler waits only for its
@@ -235,7 +235,6 @@ func (s *shared) startLeading(ctx context.Context) {
 func (s *shared) await(ctx context.Context) error {
 	select {
 	case <-s.ready:
-		s.lead() // Only the leader makes attempts.
 		return nil
 	case <-ctx.Done():
 		return fmt.Errorf("waiting for the NodeResourceTopology cache: %w", ctx.Err())
@@ -253,6 +252,7 @@ func (s *shared) prune() {
 		return current != nil && current.Spec.NodeName == ""
 	}
 	s.waiting.Prune(waits, exists)
+	s.conditions.Prune(waits)
 	s.gangs.Prune()
 	s.preemptor.Prune()
 }

@@ -37,7 +37,7 @@ func build(t *testing.T, p schedulerconfig.KubeSchedulerProfile) (*schedulerconf
 		func(string) events.EventRecorderLogger { return &events.FakeRecorder{} },
 		scheduler.WithProfiles(p), scheduler.WithKubeConfig(&rest.Config{Host: "never-asked.invalid"}),
 		scheduler.WithFrameworkOutOfTreeRegistry(frameworkruntime.Registry{
-			profile.Plugin: plugin.NewFactory(),
+			profile.Plugin: plugin.NewFactory().New,
 		}))
 	if err != nil {
 		return nil, err

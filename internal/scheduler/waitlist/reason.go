@@ -1,18 +1,11 @@
 package waitlist
 
 import (
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/numafit/numafit/internal/fit"
 )
 
-// Reason returns the label of the refusal that says best why a pod waits, or "" if
-// no node refused it in its last attempt.
-func (l *List) Reason(uid types.UID) string {
-	t := l.Ticket(uid)
-	if t == nil {
-		return ""
-	}
+// Reason returns the label of the refusal that says best why the pod waits, or "" if no node refused it.
+func (t *Ticket) Reason() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.telling == nil {
@@ -21,10 +14,10 @@ func (l *List) Reason(uid types.UID) string {
 	return t.telling.Reason()
 }
 
-// moreTelling chooses between two refusals, of which a may be nil. A node that could
+// MoreTelling chooses between two refusals, of which a may be nil. A node that could
 // take the pod some day says more than one that never could. Apart from that the
 // order is arbitrary, and only keeps the choice from depending on which came first.
-func moreTelling(a, b *fit.Verdict) *fit.Verdict {
+func MoreTelling(a, b *fit.Verdict) *fit.Verdict {
 	switch {
 	case a == nil || a == b:
 		return b

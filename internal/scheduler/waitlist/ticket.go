@@ -100,7 +100,7 @@ func (t *Ticket) Refused(nodeName string, view *fit.NodeView, verdict *fit.Verdi
 	t.refusals.ForNominated = t.refusals.ForNominated || verdict.Cause == fit.Nominated
 	t.refusals.AtLimit = t.refusals.AtLimit || verdict.HitLimit()
 	t.refusals.DevicesApart = t.refusals.DevicesApart || verdict.Cause == fit.DevicesApart
-	t.telling = moreTelling(t.telling, verdict)
+	t.telling = MoreTelling(t.telling, verdict)
 	t.mu.Unlock()
 	t.setAsideIfOverBudget(verdict, overBudgetPause)
 

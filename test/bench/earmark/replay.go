@@ -13,6 +13,7 @@ import (
 
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/nrt"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 	"github.com/numafit/numafit/internal/scheduler/earmark"
@@ -81,7 +82,7 @@ func replay(policy *earmark.Policy, seed uint64, sum *result) error {
 	}
 	ledger := earmark.New(earmark.Options{
 		Clock: c.clock, Current: func(pod *v1.Pod) *v1.Pod { return pod },
-		Began: func(*v1.Pod, earmark.Earmark, int) {}, Ended: func(*v1.Pod, earmark.Earmark, earmark.Result) {},
+		Began: func(*v1.Pod, podinfo.Earmark, int) {}, Ended: func(*v1.Pod, podinfo.Earmark, earmark.Result) {},
 	})
 	smalls, larges, start := rand.New(rand.NewPCG(seed, 1)), rand.New(rand.NewPCG(seed, 2)), c.clock.Now()
 	for elapsed := time.Duration(0); elapsed < duration; elapsed += step {

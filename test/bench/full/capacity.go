@@ -9,6 +9,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 )
@@ -48,8 +49,8 @@ func measureCapacity(ctx context.Context, c *cluster, col *column) error {
 	for _, shapes := range []int{1, 100} {
 		for _, s := range tooWide(0)[len(waiting):shapes] {
 			s.pod.Status.Conditions = []v1.PodCondition{{
-				Type: v1.PodScheduled, Status: v1.ConditionFalse, Reason: v1.PodReasonUnschedulable, Message: "no NUMA zone has room",
-			}}
+				Type: v1.PodScheduled, Status: v1.ConditionFalse, Reason: v1.PodReasonUnschedulable,
+			}, {Type: podinfo.WaitingCondition, Status: v1.ConditionTrue, Reason: "no_zone"}}
 			p, err := c.create(ctx, s, pods.SchedulerName, nil)
 			if err != nil {
 				return err

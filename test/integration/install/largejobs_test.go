@@ -9,9 +9,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/pods"
-	"github.com/numafit/numafit/internal/scheduler/earmark"
 	"github.com/numafit/numafit/test/integration/harness"
 )
 
@@ -89,7 +89,7 @@ func TestTheExampleValuesEarmarkANode(t *testing.T) {
 		h.WaitRunning(job)
 	}
 	h.WaitPod(h.Create(example(h, "pinned-pod.yaml")), "given the node", func(p *v1.Pod) bool {
-		e, _ := earmark.Of(p)
+		e, _ := podinfo.EarmarkOf(p)
 		return e.Node == node.Name
 	})
 }

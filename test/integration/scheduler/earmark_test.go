@@ -9,9 +9,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/pods"
-	"github.com/numafit/numafit/internal/scheduler/earmark"
 )
 
 // endsByItself makes a pod like a Job's. Other pods restart for ever, like a DaemonSet's.
@@ -26,10 +26,10 @@ func earmarking(timeoutSeconds int) sandbox.SchedulerOptions {
 }
 
 // waitEarmark waits until a pod's status shows a node as earmarked.
-func (a *arena) waitEarmark(pod *v1.Pod, n *node) (e earmark.Earmark) {
+func (a *arena) waitEarmark(pod *v1.Pod, n *node) (e podinfo.Earmark) {
 	a.T.Helper()
 	a.WaitPod(pod, "given "+n.Name, func(p *v1.Pod) bool {
-		e, _ = earmark.Of(p)
+		e, _ = podinfo.EarmarkOf(p)
 		return e.Node == n.Name
 	})
 	return e
@@ -166,4 +166,20 @@ func TestAPreemptorKeepsItsNominationBesideEarmarks(t *testing.T) {
 	victims.Resume()
 	a.WaitRunning(urgent)
 	a.hasEvicted("victim")
+}
+
+func TestAPodShowsWhyItWaitsUntilItIsBound(t *testing.T) {
+	a := newArena(alone(t))
+	n, large := a.starve(earmarking(600))
+	a.waitEarmark(large, n)
+	a.WaitPod(large, "marked", func(p *v1.Pod) bool { return podinfo.WaitingReason(p) == "no_zone" })
+	short := a.waits(pods.Pinned("short-of-totals", 99))
+	a.complete(n, a.residents[0])
+	a.complete(n, a.residents[1])
+	a.WaitPod(large, "bound and unmarked", func(p *v1.Pod) bool {
+		return p.Spec.NodeName != "" && podinfo.WaitingReason(p) == "" && p.Annotations[podinfo.EarmarkAnnotation] == ""
+	})
+	if reason := podinfo.WaitingReason(a.Get(short)); reason != "" {
+		t.Errorf("a pod that no node's totals can hold waits for %s", reason)
+	}
 }
