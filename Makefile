@@ -66,7 +66,7 @@ soak: build ## Run the property tests and the churn tests at length
 	NUMAFIT_SOAK=1 $(GO_TEST) -count=1 -v -timeout 2h -run 'EveryReport|UnderChurn|LeaveNoCharge|NotRetried' ./test/integration/updater ./test/integration/scheduler
 	NUMAFIT_SOAK=1 $(GO_TEST) -count=1 -v -timeout 30m ./test/soak
 
-bench: build ## Run every benchmark, or one: make bench BENCH=scale
+bench: build ## Run every benchmark, or one: make bench BENCH=full
 	@set -e; for name in $(BENCH); do printf '\n## %s\n\n' $$name; go run ./test/bench/$$name; done
 
 versions: build bin/tools/helm ## Test against the kubelets and API servers of other Kubernetes releases

@@ -113,7 +113,7 @@ func TestWhichSlotsGetPlaceholders(t *testing.T) {
 			p.Spec.Containers = pods.New("", pods.App("app", pods.CPU(4), pods.GPUs(1))).Spec.Containers
 		}, 0, []outcome{noSlots}},
 		{"none for a pod that waits for something else", func(_ *world, p *v1.Pod, _ *machine) {
-			refuse(p, "pod has unbound immediate PersistentVolumeClaims")
+			refuse(p, "")
 		}, 0, nil},
 		{"none for a pod that no scheduler has seen", func(_ *world, p *v1.Pod, _ *machine) { p.Status.Conditions = nil }, 0, nil},
 		{"none for a gated pod", func(_ *world, p *v1.Pod, _ *machine) { p.Status.Conditions[0].Reason = v1.PodReasonSchedulingGated }, 0, nil},

@@ -54,7 +54,7 @@ func (p *Pod) Score(ctx context.Context, node *v1.Node, view *fit.NodeView, site
 	case !a.holds():
 		return score.Apart(points)
 	case view.HasLeavingPods() && view.Check(fit.Question{Signature: q.Signature.Anchored(a.Anchors), Quick: true, Budget: q.Budget}).Cause != fit.None:
-		return score.InDoubt(points)
+		return score.AtRisk(points)
 	}
 	return points
 }
