@@ -170,12 +170,15 @@ func TestAPreemptorKeepsItsNominationBesideEarmarks(t *testing.T) {
 
 func TestAPodShowsWhyItWaitsUntilItIsBound(t *testing.T) {
 	a := newArena(alone(t))
-	n, large := a.starve(earmarking(600))
+	n := a.zones(10, 10)
+	a.house(n, smallJob(6), smallJob(6))
+	a.settle(n)
+	a.start(earmarking(600))
+	large := a.waits(pods.Pinned("large", 8))
 	a.waitEarmark(large, n)
 	a.WaitPod(large, "marked", func(p *v1.Pod) bool { return podinfo.WaitingReason(p) == "no_zone" })
 	short := a.waits(pods.Pinned("short-of-totals", 99))
 	a.complete(n, a.residents[0])
-	a.complete(n, a.residents[1])
 	a.WaitPod(large, "bound and unmarked", func(p *v1.Pod) bool {
 		return p.Spec.NodeName != "" && podinfo.WaitingReason(p) == "" && p.Annotations[podinfo.EarmarkAnnotation] == ""
 	})
