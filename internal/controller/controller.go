@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,7 +18,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -27,7 +27,6 @@ import (
 	"github.com/numafit/numafit/internal/controller/capacity"
 	"github.com/numafit/numafit/internal/controller/config"
 	"github.com/numafit/numafit/internal/controller/gc"
-	"github.com/numafit/numafit/internal/controller/lease"
 	"github.com/numafit/numafit/internal/controller/nfd/features"
 	"github.com/numafit/numafit/internal/controller/nfd/groups"
 	"github.com/numafit/numafit/internal/controller/nfd/nodefeature"
@@ -72,11 +71,7 @@ func Run(ctx context.Context, log logr.Logger, cfg *config.Config) error {
 	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: core.Events("")})
 	recorder := events.NewRecorder(scheme, corev1.EventSource{Component: component})
 
-	lock, err := lease.New(api, namespace, cfg, recorder)
-	if err != nil {
-		return err
-	}
-	mgr, err := newManager(log, api, scheme, cfg, lock)
+	mgr, err := newManager(log, api, scheme, cfg, namespace)
 	if err != nil {
 		return fmt.Errorf("creating the manager: %w", err)
 	}
@@ -95,22 +90,31 @@ func Run(ctx context.Context, log logr.Logger, cfg *config.Config) error {
 	return mgr.Start(ctx)
 }
 
-func newManager(log logr.Logger, api *rest.Config, scheme *runtime.Scheme, cfg *config.Config, lock resourcelock.Interface) (manager.Manager, error) {
+func newManager(log logr.Logger, api *rest.Config, scheme *runtime.Scheme, cfg *config.Config, namespace string) (manager.Manager, error) {
 	return manager.New(api, manager.Options{
-		Scheme:                              scheme,
-		Logger:                              log,
-		Cache:                               cacheOptions(cfg.InformerPageSize),
-		Client:                              client.Options{FieldOwner: component},
-		Metrics:                             metricsserver.Options{BindAddress: "0"}, // addServers serves them, beside the probes.
-		GracefulShutdownTimeout:             new(pool.DrainTimeout + 10*time.Second),
-		LeaderElection:                      cfg.EnableLeaderElection,
-		LeaderElectionID:                    lock.Describe(),
-		LeaderElectionResourceLockInterface: lock,
-		LeaderElectionReleaseOnCancel:       true,
-		LeaseDuration:                       &cfg.LeaderElection.LeaseDuration.Duration,
-		RenewDeadline:                       &cfg.LeaderElection.RenewDeadline.Duration,
-		RetryPeriod:                         &cfg.LeaderElection.RetryPeriod.Duration,
+		Scheme:                        scheme,
+		Logger:                        log,
+		Cache:                         cacheOptions(cfg.InformerPageSize),
+		Client:                        client.Options{FieldOwner: component},
+		Metrics:                       metricsserver.Options{BindAddress: "0"}, // addServers serves them, beside the probes.
+		GracefulShutdownTimeout:       new(pool.DrainTimeout + 10*time.Second),
+		LeaderElection:                cfg.EnableLeaderElection,
+		LeaderElectionNamespace:       namespace,
+		LeaderElectionID:              leaseName(cfg),
+		LeaderElectionReleaseOnCancel: true,
+		LeaseDuration:                 &cfg.LeaderElection.LeaseDuration.Duration,
+		RenewDeadline:                 &cfg.LeaderElection.RenewDeadline.Duration,
+		RetryPeriod:                   &cfg.LeaderElection.RetryPeriod.Duration,
 	})
+}
+
+// leaseName gives a controller that does nfd-master's work the lease of nfd-master, so that the two
+// never label nodes at the same time. That lease has the same name whatever the -instance.
+func leaseName(cfg *config.Config) string {
+	if cfg.Runs(config.Features) || cfg.Runs(config.Groups) {
+		return "nfd-master.nfd.kubernetes.io"
+	}
+	return strings.ToLower(cfg.ForInstance(component))
 }
 
 // starter registers each controller once its own caches are full, so one that

@@ -77,7 +77,7 @@ func (c *Config) define(fs *flag.FlagSet) {
 	fs.IntVar(&c.NfdAPIParallelism, "nfd-api-parallelism", c.NfdAPIParallelism, "workers of each controller")
 	fs.Int64Var(&c.InformerPageSize, "informer-page-size", c.InformerPageSize, "objects per page when the API server cannot stream a list; 0 means no paging")
 
-	fs.StringVar(&c.Instance, "instance", "", "`name` that keeps this instance's tracking annotations and lease apart from another's")
+	fs.StringVar(&c.Instance, "instance", "", "`name` that keeps this instance's tracking annotations apart from another's")
 	fs.BoolVar(&c.Prune, "prune", false, "remove every tracked label, annotation, extended resource and taint from all nodes, and exit")
 	fs.BoolVar(&c.EnableTaints, "enable-taints", false, "let rules taint nodes")
 	fs.Var(list{&c.ExtraLabelNs}, "extra-label-ns", "comma-separated label `namespaces` to allow even where they are denied")

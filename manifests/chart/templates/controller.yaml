@@ -4,11 +4,11 @@
 {{- $features := has "features" .controllers }}
 {{- $groups := has "groups" .controllers }}
 {{- /* With features or groups it takes nfd-master's lease, so that the two never work at once. */}}
-{{- $lease := ternary "nfd-master.nfd.kubernetes.io" "numafit-controller" (or $features $groups) }}
-{{- $leases := list $lease }}
-{{- with .instance }}
-{{- /* An instance has a lease of its own, but nfd-master's has the same name whatever its instance. */}}
-{{- $leases = prepend (ternary $leases list (or $features $groups)) (printf "%s.%s" . $lease) }}
+{{- $lease := "numafit-controller" }}
+{{- if or $features $groups }}
+{{- $lease = "nfd-master.nfd.kubernetes.io" }}
+{{- else if .instance }}
+{{- $lease = printf "%s.%s" .instance $lease }}
 {{- end }}
 {{- $config := .config | default dict | toYaml }}
 {{- $c := dict "root" $ "name" "controller" "scheme" "http" "port" .port "file" "controller.yaml" "podAnnotations" (dict "numafit.io/config" $config) -}}
@@ -109,7 +109,7 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [{{ join ", " $leases }}]
+    resourceNames: [{{ $lease }}]
     verbs: [get, update]
   - apiGroups: [""]
     resources: [events]

@@ -16,32 +16,27 @@ import (
 )
 
 const (
-	nfdLease  = "nfd-master.nfd.kubernetes.io"
-	blueLease = "blue." + nfdLease
+	nfdLease = "nfd-master.nfd.kubernetes.io"
 	// longLease outlasts every wait, so that only a release can pass a lease on.
 	longLease = "-options={leaderElection: {leaseDuration: 10m, renewDeadline: 5m, retryPeriod: 100ms}}"
 )
 
 func (c *cluster) startElected(flags ...string) *sandbox.Process {
 	c.T.Helper()
-	c.T.Cleanup(func() {
-		for _, name := range []string{nfdLease, blueLease, "green." + nfdLease} {
-			c.remove("Lease", name)
-		}
-	})
+	c.T.Cleanup(func() { c.remove("Lease", nfdLease) })
 	return c.start(append([]string{features, "-enable-leader-election", longLease}, flags...)...)
 }
 
-// rival competes for one lease with client-go's elector, as nfd-master and numafit's first release do.
+// rival competes for nfd-master's lease with client-go's elector, as nfd-master does.
 type rival struct {
 	*leaderelection.LeaderElector
 	// tries counts its reads of the lease.
 	tries atomic.Int32
-	// stop ends it, and releases the lease if it was started so.
+	// stop ends it, and releases the lease.
 	stop func()
 }
 
-func (c *cluster) startRival(lease string, duration time.Duration, release bool) *rival {
+func (c *cluster) startRival() *rival {
 	c.T.Helper()
 	r, proxy := &rival{}, c.Proxy()
 	proxy.Intercept(func(request sandbox.Request) int {
@@ -50,11 +45,11 @@ func (c *cluster) startRival(lease string, duration time.Duration, release bool)
 		}
 		return 0
 	})
-	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, "default", lease,
+	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, "default", nfdLease,
 		resourcelock.ResourceLockConfig{Identity: "some-host_1234"}, proxy.Config, time.Minute)
 	c.Must(err)
 	r.LeaderElector, err = leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: lock, LeaseDuration: duration, RenewDeadline: duration * 2 / 3, RetryPeriod: 100 * time.Millisecond, ReleaseOnCancel: release,
+		Lock: lock, LeaseDuration: 10 * time.Minute, RenewDeadline: 5 * time.Minute, RetryPeriod: 100 * time.Millisecond, ReleaseOnCancel: true,
 		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) {}, OnStoppedLeading: func() {}},
 	})
 	c.Must(err)
@@ -109,60 +104,25 @@ func TestOnlyTheLeaderWorks(t *testing.T) {
 	}
 }
 
-func TestTheControllerAndItsPredecessorsExcludeEachOther(t *testing.T) {
-	for _, tc := range []struct{ name, instance, prefix, rivalsLease string }{
-		{name: "nfd-master or the first release, with no instance", rivalsLease: nfdLease},
-		{name: "nfd-master, with an instance", instance: "blue", prefix: "blue.", rivalsLease: nfdLease},
-		{name: "the first release, with an instance", instance: "blue", prefix: "blue.", rivalsLease: blueLease},
-	} {
-		t.Run(tc.name, func(t *testing.T) {
+func TestTheControllerAndNFDMasterExcludeEachOther(t *testing.T) {
+	for name, prefix := range map[string]string{"": "", "blue": "blue."} {
+		t.Run("instance="+name, func(t *testing.T) {
 			c := newCluster(t)
 			c.sizedNodes("a")
-			before := c.startRival(tc.rivalsLease, 10*time.Minute, true)
+			before := c.startRival()
 			c.waitLeading(before)
 
-			p := c.startElected("-instance=" + tc.instance)
-			c.waitRequests(5, pathHas("/leases/"+tc.rivalsLease))
+			p := c.startElected("-instance=" + name)
+			c.waitRequests(5, pathHas("/leases/"+nfdLease))
 			if strings.Contains(p.Log(), "acquired lease") {
 				t.Fatal("the controller leads beside the rival")
 			}
 
 			before.stop()
-			c.waitNode("a", sizedBy(tc.prefix, "small"))
-			c.mustBeKeptOut(c.startRival(tc.rivalsLease, 10*time.Minute, true))
+			c.waitNode("a", sizedBy(prefix, "small"))
+			c.mustBeKeptOut(c.startRival())
 		})
 	}
-}
-
-func TestANamedInstanceTakesOverFromAnNFDMasterThatCrashed(t *testing.T) {
-	c := newCluster(t)
-	c.sizedNodes("a")
-	crashed := c.startRival(nfdLease, 3*time.Second, false)
-	c.waitLeading(crashed)
-	crashed.stop()
-	c.startElected("-instance=blue")
-	c.waitNode("a", sizedBy("blue.", "small"))
-}
-
-func TestInstancesLeadSideBySide(t *testing.T) {
-	c := newCluster(t)
-	var unnamed *sandbox.Process
-	for _, instance := range []string{"blue", "", "green"} {
-		p := c.startElected("-instance=" + instance)
-		c.WaitLog(p, "acquired lease")
-		if instance == "" {
-			unnamed = p
-		}
-	}
-	first := c.startRival(nfdLease, 10*time.Minute, true)
-	c.mustBeKeptOut(first)
-	first.stop()
-
-	t.Log("when the unnamed one leaves, the others occupy nfd-master's lease again")
-	c.Must(unnamed.Stop(t.Context()))
-	c.proxy.Reset()
-	c.waitRequests(3, func(r sandbox.Request) bool { return isWrite(r) && strings.HasSuffix(r.Path, "/leases/"+nfdLease) })
-	c.mustBeKeptOut(c.startRival(nfdLease, 10*time.Minute, true))
 }
 
 func TestALeaderThatCannotRenewExits(t *testing.T) {
