@@ -1,8 +1,3 @@
-{{/*
-"helm upgrade --reuse-values" gives these templates the values of the release
-before, so any value that a released chart lacks may be missing.
-*/}}
-
 {{/* The prefix of every object's name. It leaves room for the longest suffix within 63 characters. */}}
 {{- define "numafit.name" -}}
 {{- $chart := .Values.nameOverride | default "numafit" }}
@@ -12,7 +7,7 @@ before, so any value that a released chart lacks may be missing.
 
 {{- define "numafit.image" -}}
 {{- $repository := .Values.image.repository }}
-{{- with (.Values.global).imageRegistry }}
+{{- with .Values.global.imageRegistry }}
 {{- /* A name's first part is a registry if it is localhost, or has a dot or a port. */}}
 {{- $repository = printf "%s/%s" (trimSuffix "/" .) (regexReplaceAll "^(localhost|[^/]*[.:][^/]*)/" $repository "") }}
 {{- end }}
@@ -133,7 +128,7 @@ template:
     nodeSelector:
       {{- merge (dict "kubernetes.io/os" "linux") ($values.nodeSelector | default dict) | toYaml | nindent 6 }}
     {{- $secrets := .root.Values.image.pullSecrets | default list }}
-    {{- range (.root.Values.global).imagePullSecrets }}
+    {{- range .root.Values.global.imagePullSecrets }}
     {{- $secrets = append $secrets (ternary (dict "name" .) . (kindIs "string" .)) }}
     {{- end }}
     {{- with uniq $secrets }}

@@ -42,8 +42,8 @@ spec:
             {{- /* An image policy that admits the controller admits these, and GKE's quota for the class exists. */}}
             - {{ printf "-capacity-image=%s" (include "numafit.image" $) | toJson }}
             - {{ printf "-capacity-priority-class=%s" (.priorityClassName | default "") | toJson }}
-            - -capacity-max-placeholders={{ (.capacity).maxPlaceholders | default 1000 | int }}
-            - -capacity-max-rounds={{ (.capacity).maxRounds | default 3 | int }}
+            - -capacity-max-placeholders={{ .capacity.maxPlaceholders | int }}
+            - -capacity-max-rounds={{ .capacity.maxRounds | int }}
             {{- end }}
             {{- range .extraArgs }}
             - {{ toJson . }}

@@ -4,7 +4,7 @@
 {{- $critical = append $critical .priorityClassName }}
 {{- end }}
 {{- end }}
-{{- if and $critical (ne (toString .Values.priorityQuota) "false") -}}
+{{- if and $critical .Values.priorityQuota -}}
 # GKE admits pods of these classes only in a namespace that has a quota for them.
 apiVersion: v1
 kind: ResourceQuota

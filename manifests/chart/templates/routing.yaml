@@ -1,4 +1,4 @@
-{{- if (.Values.routing).enabled }}
+{{- if .Values.routing.enabled }}
 {{- $scheduler := .Values.scheduler }}
 {{- $profiles := list }}
 {{- range ($scheduler.config).profiles | default (list (dict "schedulerName" $scheduler.name)) }}

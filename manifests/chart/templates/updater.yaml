@@ -120,7 +120,7 @@ spec:
           restartPolicy: Always
           {{- include "numafit.container" $c | nindent 10 }}
           resources:
-            {{- .kubeletFilesResources | default (fromYaml "{requests: {cpu: 5m, memory: 16Mi}, limits: {memory: 256Mi}}") | toYaml | nindent 12 }}
+            {{- .kubeletFilesResources | default dict | toYaml | nindent 12 }}
           command: [nrt-updater, -serve-kubelet-files]
           {{- $argsAndEnv | nindent 10 }}
           volumeMounts:

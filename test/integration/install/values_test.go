@@ -1,8 +1,6 @@
 package install
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -14,19 +12,6 @@ import (
 const everything = withMonitoring + "routing: {enabled: true}\n"
 
 func last[T any](list []T) T { return list[len(list)-1] }
-
-// With --reuse-values, Helm puts the old chart's values in the place of the new one's.
-func TestTheValuesOfTheFirstReleaseGiveTodaysDefaults(t *testing.T) {
-	t.Parallel()
-	chart := t.TempDir()
-	must(t, os.CopyFS(chart, os.DirFS(chartDir())))
-	// Such an upgrade keeps the scheduler's old requests, as it keeps any value that the release had.
-	old := strings.Replace(readFile(t, "testdata/values-0.1.0.yaml"), "{cpu: 100m, memory: 256Mi}", "{cpu: 250m, memory: 512Mi}", 1)
-	must(t, os.WriteFile(filepath.Join(chart, "values.yaml"), []byte(old), 0o600))
-	for _, values := range []string{"", everything, "scheduler: {enabled: false}"} {
-		wantEqual(t, renderChart(t, chart, values), render(t, values))
-	}
-}
 
 func TestCommonLabelsReachEverythingButSelectors(t *testing.T) {
 	t.Parallel()
