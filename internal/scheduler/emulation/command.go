@@ -85,13 +85,16 @@ func (e *emulator) followServer(ctx context.Context, flags *pflag.FlagSet) error
 	if err != nil {
 		return err
 	}
-	if e.server, err = newServer(config); err != nil {
+	e.server, err = newServer(config)
+	if err != nil {
 		return err
 	}
-	if e.offer, err = e.server.waitForOffer(ctx); err != nil {
+	e.offer, err = e.server.waitForOffer(ctx)
+	if err != nil {
 		return err
 	}
-	if e.choice, err = choose(e.offer); err != nil {
+	e.choice, err = choose(e.offer)
+	if err != nil {
 		return err
 	}
 	return flags.Set(emulatedVersionFlag, e.choice.version)

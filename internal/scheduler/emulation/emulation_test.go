@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"net/url"
 	"reflect"
 	"slices"
 	"strings"
@@ -15,6 +14,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/client-go/rest"
 	"k8s.io/component-base/featuregate"
 	"k8s.io/kubernetes/pkg/features"
 )
@@ -28,6 +28,9 @@ type answers struct {
 }
 
 func (a *answers) RoundTrip(r *http.Request) (*http.Response, error) {
+	if !r.Close {
+		return nil, errors.New("a connection that is kept would reach only one of the servers")
+	}
 	status, body := a.podGroups, `{"resources": [{"name": "podgroups"}]}`
 	switch path := r.URL.Path; {
 	case path == "/version":
@@ -44,8 +47,12 @@ func (a *answers) RoundTrip(r *http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: status, Body: io.NopCloser(strings.NewReader(body))}, nil
 }
 
-func serverOf(reply func(n int) string, podGroups int) *server {
-	return &server{client: &http.Client{Transport: &answers{reply: reply, podGroups: podGroups}}, base: &url.URL{Scheme: "https", Host: "server.test", Path: "/"}}
+func serverOf(t *testing.T, reply func(n int) string, podGroups int) *server {
+	s, err := newServer(&rest.Config{Host: "https://server.test", Transport: &answers{reply: reply, podGroups: podGroups}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
 }
 
 func always(gitVersion string) func(int) string { return func(int) string { return built(gitVersion) } }
@@ -74,12 +81,12 @@ func TestTheChoiceFollowsTheServer(t *testing.T) {
 		{name: "emulating", reply: `{"gitVersion": "v1.36.3", "emulationMajor": "1", "emulationMinor": "33"}`, want: choice{version: "1.34", withoutDRA: true}},
 		{name: "emulating, with a vendor's plus", reply: `{"gitVersion": "v1.36.3", "emulationMajor": "1", "emulationMinor": "35+"}`, want: choice{version: "1.35"}},
 		{name: "too old", reply: built("v1.31.14"), wantErr: "is Kubernetes 1.31, and numafit's scheduler needs 1.32 or later"},
-		{name: "a proxy's page", reply: "<html>", wantErr: "reading the answer to GET"},
+		{name: "a proxy's page", reply: "<html>", wantErr: "unable to parse the server version"},
 		{name: "no version", reply: built("devel"), wantErr: `"devel"`},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			var got choice
-			offered, err := serverOf(func(int) string { return tc.reply }, tc.podGroups).ask(t.Context())
+			offered, err := serverOf(t, func(int) string { return tc.reply }, tc.podGroups).ask(t.Context())
 			if err == nil {
 				got, err = choose(offered)
 			}
@@ -137,7 +144,7 @@ func TestOnlyALastingChangeOfChoiceRestarts(t *testing.T) {
 					tc.running = choice{version: "1.34", withoutDRA: true}
 				}
 				suits := func(o offer) bool { return tc.running.suits(o, sets.New(tc.users...).Has) }
-				if latest := serverOf(tc.reply, tc.podGroups).waitForChange(ctx, suits); latest != nil {
+				if latest := serverOf(t, tc.reply, tc.podGroups).waitForChange(ctx, suits); latest != nil {
 					got = latest.release.String()
 				}
 				if got != tc.want {

@@ -2,19 +2,16 @@ package emulation
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"net/http"
-	"net/url"
 	"slices"
 	"time"
 
 	schedulingapi "k8s.io/api/scheduling/v1beta1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
-	apiversion "k8s.io/apimachinery/pkg/version"
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 )
@@ -28,8 +25,6 @@ const (
 	// confirmations is how many answers in a row must agree before the scheduler restarts. While a
 	// control plane is being upgraded, old and new servers answer at the same address.
 	confirmations = 10
-	// maxReply is far above the size of any answer that is decoded.
-	maxReply = 64 << 10
 )
 
 // Why the scheduler cannot have PodGroups.
@@ -38,6 +33,7 @@ var (
 	errNoRight   = errors.New("the scheduler's account may not list podgroups in " + schedulingapi.GroupName)
 )
 
+// isDefinite tells a lasting reason from a request that has merely failed.
 func isDefinite(err error) bool { return errors.Is(err, errNotServed) || errors.Is(err, errNoRight) }
 
 // offer is what an API server has for the scheduler.
@@ -50,54 +46,33 @@ type offer struct {
 
 // server asks an API server what it offers.
 type server struct {
-	client *http.Client
-	base   *url.URL
+	address string
+	client  *discovery.DiscoveryClient
 }
 
 // newServer has to make its client before the feature gates are set. client-go reads two gates of its
-// own for that, and a warning is logged if the emulated version then changes them. It does no harm.
+// own for that, and logs a harmless warning if the emulated version then changes them.
 func newServer(config *rest.Config) (*server, error) {
-	base, _, err := rest.DefaultServerUrlFor(config)
-	if err != nil {
-		return nil, err
-	}
-	client, err := rest.HTTPClientFor(rest.AddUserAgent(config, "scheduler"))
-	return &server{client: client, base: base}, err
+	config.Timeout = requestTimeout
+	config.WarningHandlerWithContext = rest.NoWarnings{}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return noKeepAlive{next} })
+	client, err := discovery.NewDiscoveryClientForConfig(rest.AddUserAgent(config, "scheduler"))
+	return &server{config.Host, client}, err
 }
 
-// get decodes the answer for a path, unless into is nil. It returns the HTTP status, or 0 if there is none.
-func (s *server) get(ctx context.Context, path, query string, into any) (status int, err error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	address := s.base.JoinPath(path)
-	address.RawQuery = query
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), nil)
-	if err != nil {
-		return 0, err
-	}
-	// Each request gets a new connection, which a load balancer may give to another server.
+// noKeepAlive gives each request a new connection, which a load balancer may pass to another server.
+type noKeepAlive struct{ next http.RoundTripper }
+
+func (t noKeepAlive) RoundTrip(request *http.Request) (*http.Response, error) {
+	request = request.Clone(request.Context())
 	request.Close = true
-	response, err := s.client.Do(request)
-	if err != nil {
-		return 0, err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return response.StatusCode, fmt.Errorf("GET %s: %s", address, response.Status)
-	}
-	if into == nil {
-		return http.StatusOK, nil
-	}
-	if err := json.NewDecoder(io.LimitReader(response.Body, maxReply)).Decode(into); err != nil {
-		return http.StatusOK, fmt.Errorf("reading the answer to GET %s: %w", address, err)
-	}
-	return http.StatusOK, nil
+	return t.next.RoundTrip(request)
 }
 
 // ask fails only if the server does not tell its release.
 func (s *server) ask(ctx context.Context) (offer, error) {
-	var info apiversion.Info
-	if _, err := s.get(ctx, "version", "", &info); err != nil {
+	info, err := s.client.ServerVersionWithContext(ctx)
+	if err != nil {
 		return offer{}, err
 	}
 	text := info.GitVersion
@@ -119,19 +94,18 @@ func (s *server) ask(ctx context.Context) (offer, error) {
 // nothing until that has succeeded. Discovery comes first, so that a server without them logs no denial.
 func (s *server) tryPodGroups(ctx context.Context) error {
 	const resource = "podgroups"
-	path := "apis/" + schedulingapi.SchemeGroupVersion.String()
-	var served metav1.APIResourceList
-	status, err := s.get(ctx, path, "", &served)
+	groupVersion := schedulingapi.SchemeGroupVersion.String()
+	served, err := s.client.ServerResourcesForGroupVersionWithContext(ctx, groupVersion)
 	if err == nil {
 		if !slices.ContainsFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Name == resource }) {
 			return errNotServed
 		}
-		status, err = s.get(ctx, path+"/"+resource, "limit=1", nil)
+		err = s.client.RESTClient().Get().AbsPath("apis", groupVersion, resource).Param("limit", "1").Do(ctx).Error()
 	}
-	switch status {
-	case http.StatusNotFound:
+	switch {
+	case apierrors.IsNotFound(err):
 		return errNotServed
-	case http.StatusForbidden:
+	case apierrors.IsForbidden(err):
 		return errNoRight
 	}
 	return err
@@ -146,7 +120,7 @@ func (s *server) waitForOffer(ctx context.Context) (offer, error) {
 		}
 		if err.Error() != logged {
 			logged = err.Error()
-			klog.FromContext(ctx).Error(err, "Waiting for the API server to tell its version")
+			klog.FromContext(ctx).Error(err, "Waiting for the API server to tell its version", "address", s.address)
 		}
 		if !sleep(ctx, retryPeriod) {
 			return offer{}, context.Cause(ctx)
@@ -163,7 +137,8 @@ func (s *server) waitForChange(ctx context.Context, suits func(offer) bool) *off
 			agreed, pause = 0, checkPeriod
 			continue
 		}
-		if agreed++; agreed == confirmations {
+		agreed++
+		if agreed == confirmations {
 			return &latest
 		}
 		pause = retryPeriod

@@ -4,7 +4,6 @@ package versions
 import (
 	"errors"
 	"fmt"
-	"net/http"
 	"os/exec"
 	"slices"
 	"strings"
@@ -142,7 +141,7 @@ func TestTheSchedulerWaitsForAServerThatIsAway(t *testing.T) {
 	proxy.Outage()
 	scheduler := h.Adopt(h.RunScheduler(sandbox.SchedulerOptions{Name: h.SchedulerName, Kubeconfig: proxy.Kubeconfig}))
 	h.WaitLog(scheduler, "Waiting for the API server to tell its version")
-	h.WaitLog(scheduler, http.StatusText(http.StatusServiceUnavailable))
+	h.WaitLog(scheduler, "currently unable to handle the request")
 	proxy.Intercept(nil)
 	h.WaitRunning(h.Create(pods.Pinned("a", 4)))
 }
