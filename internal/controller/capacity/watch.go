@@ -6,17 +6,15 @@ import (
 	"fmt"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/tools/pager"
 
 	"github.com/numafit/numafit/internal/cache"
+	"github.com/numafit/numafit/internal/controller/paging"
 	"github.com/numafit/numafit/internal/nrt/topologywatch"
 )
 
@@ -103,34 +101,18 @@ type apiObject interface {
 	runtime.Object
 }
 
-// newInformer returns an informer that reduces each object as it arrives. Where
-// the API server cannot stream a list, it does so page by page: the informer's own
-// transform would run only once all of the cluster's pods were in memory.
+// newInformer returns an informer that reduces each object as it arrives.
 func newInformer[O apiObject, V any](source *toolscache.ListWatch, kind O, pageSize int64, reduce func(O) V) (toolscache.SharedIndexInformer, error) {
-	transform := func(object runtime.Object) runtime.Object {
+	transform := func(object any) (any, error) {
 		o, whole := object.(O)
 		if !whole {
-			return object
+			return object, nil
 		}
 		key := metav1.ObjectMeta{Namespace: o.GetNamespace(), Name: o.GetName(), ResourceVersion: o.GetResourceVersion()}
-		return &reduced[V]{key, reduce(o)}
+		return &reduced[V]{key, reduce(o)}, nil
 	}
-	list := func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-		all := &internalversion.List{}
-		pages := pager.ListPager{PageSize: pageSize, PageFn: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			page, err := source.ListWithContext(ctx, options)
-			if err == nil {
-				all.ResourceVersion, err = meta.NewAccessor().ResourceVersion(page)
-			}
-			return page, err
-		}}
-		return all, pages.EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
-			all.Items = append(all.Items, transform(object))
-			return nil
-		})
-	}
-	informer := toolscache.NewSharedIndexInformer(&toolscache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: source.WatchWithContext}, kind, 0, toolscache.Indexers{})
-	return informer, informer.SetTransform(func(object any) (any, error) { return transform(object.(runtime.Object)), nil })
+	informer := toolscache.NewSharedIndexInformer(paging.ListWatch(source, pageSize, transform), kind, 0, toolscache.Indexers{})
+	return informer, informer.SetTransform(transform)
 }
 
 // trimNode keeps what decides whether a pod may go to a node, and how much fits.

@@ -1,4 +1,4 @@
-package controller
+package paging
 
 import (
 	"context"
@@ -31,8 +31,10 @@ func threePages(t *testing.T, expired string) *toolscache.ListWatch {
 	}}
 }
 
-func TestPagedJoinsThePages(t *testing.T) {
-	list, err := paged(threePages(t, "never"), 2).ListWithContext(t.Context(), metav1.ListOptions{ResourceVersion: "0"})
+func toPod(any) (any, error) { return &corev1.Pod{}, nil }
+
+func TestThePagesAreTransformedAndJoined(t *testing.T) {
+	list, err := ListWatch(threePages(t, "never"), 2, toPod).ListWithContext(t.Context(), metav1.ListOptions{ResourceVersion: "0"})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -41,12 +43,19 @@ func TestPagedJoinsThePages(t *testing.T) {
 		t.Fatal(err)
 	}
 	if n, version := meta.LenList(list), accessor.GetResourceVersion(); n != 6 || version != "7" {
-		t.Errorf("got %d nodes at version %q, want 6 at 7", n, version)
+		t.Fatalf("got %d objects at version %q, want 6 at 7", n, version)
+	}
+	items, err := meta.ExtractList(list)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, ok := items[5].(*corev1.Pod); !ok {
+		t.Errorf("got a %T, want what the transform returns", items[5])
 	}
 }
 
 func TestAnExpiredPageNeverYieldsPartOfTheList(t *testing.T) {
-	if _, err := paged(threePages(t, "2"), 2).ListWithContext(t.Context(), metav1.ListOptions{}); !apierrors.IsResourceExpired(err) {
+	if _, err := ListWatch(threePages(t, "2"), 2, toPod).ListWithContext(t.Context(), metav1.ListOptions{}); !apierrors.IsResourceExpired(err) {
 		t.Errorf("got %v, want the expiry", err)
 	}
 }
