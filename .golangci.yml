@@ -43,7 +43,7 @@ linters:
     depguard:
       rules:
         lowest:
-          files: ["**/internal/model/podinfo/**", "**/internal/input/**", "**/apis/**", "!$test"]
+          files: ["**/internal/model/podinfo/**", "**/internal/{input,health,version}/**", "**/apis/**", "!$test"]
           deny:
             - {pkg: github.com/numafit/numafit, desc: this is the lowest layer}
         numa:
@@ -112,6 +112,7 @@ linters:
             - github.com/numafit/numafit/internal/input
             - github.com/numafit/numafit/internal/nrt
             - github.com/numafit/numafit/internal/version
+            - github.com/numafit/numafit/internal/health
             - github.com/numafit/numafit/internal/updater
           deny:
             - {pkg: github.com/numafit/numafit, desc: the updater decides nothing}
@@ -126,6 +127,7 @@ linters:
             - github.com/numafit/numafit/internal/fit
             - github.com/numafit/numafit/internal/cache
             - github.com/numafit/numafit/internal/placement
+            - github.com/numafit/numafit/internal/health
             - github.com/numafit/numafit/internal/controller
           deny:
             - {pkg: github.com/numafit/numafit, desc: the programs never import each other}

@@ -16,9 +16,10 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
-	"github.com/numafit/numafit/internal/updater"
+	"github.com/numafit/numafit/internal/health"
 	"github.com/numafit/numafit/internal/updater/exclude"
 	"github.com/numafit/numafit/internal/version"
+	"github.com/numafit/numafit/pkg/nrtupdater"
 )
 
 const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -52,10 +53,10 @@ func (h host) socket() string {
 
 type flags struct {
 	host    host
-	options updater.Options
+	options nrtupdater.Options
+	ports   []health.Port
 
 	kubeconfig, config, namespace                                         string
-	ports                                                                 ports
 	oneshot, noPublish, fingerprint, publishFeatures, serveFiles, version bool
 }
 
@@ -63,6 +64,7 @@ type flags struct {
 func parseFlags(args []string, h host, usage io.Writer) (*flags, error) {
 	f := &flags{host: h}
 	o := &f.options
+	var listen portFlags
 	set := flag.NewFlagSet(program, flag.ContinueOnError)
 	set.SetOutput(usage)
 	klog.InitFlags(set)
@@ -89,9 +91,9 @@ func parseFlags(args []string, h host, usage io.Writer) (*flags, error) {
 	set.BoolVar(&f.fingerprint, "pods-fingerprint", true, "publish the fingerprint of the node's pods")
 	set.StringVar(&f.config, "config", filepath.Join(h.root, "/etc/kubernetes/node-feature-discovery/nfd-topology-updater.conf"), "config `file` with an excludeList; it may be absent")
 	set.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig `file`; empty for the pod's service account")
-	set.IntVar(&f.ports.http, "port", 8080, "port of /healthz, /readyz and /metrics; 0 takes a free one")
-	set.IntVar(&f.ports.metrics, "metrics", 0, "the name of -port up to NFD v0.17; 0 for none")
-	set.IntVar(&f.ports.grpcHealth, "grpc-health", 0, "port of the gRPC health service that NFD v0.16 and v0.17 probe; 0 for none")
+	set.IntVar(&listen.port, "port", 8080, "port of /healthz, /readyz and /metrics; 0 takes a free one")
+	set.IntVar(&listen.metrics, "metrics", 0, "the name of -port up to NFD v0.17; 0 for none")
+	set.IntVar(&listen.grpcHealth, "grpc-health", 0, "port of the gRPC health service that NFD v0.16 and v0.17 probe; 0 for none")
 	// With tls.enable, NFD's older charts pass these for a connection to nfd-master that no updater makes any more.
 	for _, name := range []string{"ca-file", "cert-file", "key-file"} {
 		set.String(name, "", "accepted for NFD's older charts, and ignored; the kubelet's CA is -kubelet-ca-file")
@@ -111,16 +113,14 @@ func parseFlags(args []string, h host, usage io.Writer) (*flags, error) {
 	}
 	given := map[string]bool{}
 	set.Visit(func(option *flag.Flag) { given[option.Name] = true })
-	if !given["kubelet-config-fallback"] && o.KubeletStateDir != "" {
-		o.KubeletConfigFallback = filepath.Join(o.KubeletStateDir, "config.yaml")
-	}
+	o.NoKubeletConfigFallback = given["kubelet-config-fallback"] && o.KubeletConfigFallback == ""
 	o.DevicePluginDir = h.find("/host-var/lib/kubelet/device-plugins", "/var/lib/kubelet/device-plugins")
-	f.ports.followNFD(h.command, given)
+	f.ports = listen.ports(h.command, given)
 	return f, nil
 }
 
 // resolve completes the options from the environment and the files that the flags name.
-func (f *flags) resolve(output io.Writer) (updater.Options, error) {
+func (f *flags) resolve(output io.Writer) (nrtupdater.Options, error) {
 	o := f.options
 	o.NoFingerprint = !f.fingerprint
 	if f.namespace != "*" {

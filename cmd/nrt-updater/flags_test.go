@@ -4,15 +4,16 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/numafit/numafit/internal/updater"
+	"github.com/numafit/numafit/pkg/nrtupdater"
 )
 
 // resolve returns the options on a host that has these folders. It starts nothing.
-func resolve(t *testing.T, folders []string, env map[string]string, args ...string) (updater.Options, string, error) {
+func resolve(t *testing.T, folders []string, env map[string]string, args ...string) (nrtupdater.Options, string, error) {
 	t.Helper()
 	root := t.TempDir()
 	for _, folder := range folders {
@@ -70,31 +71,33 @@ func TestFlagsTakeOneDashOrTwo(t *testing.T) {
 func TestThePortsOfEachNFDRelease(t *testing.T) {
 	for name, c := range map[string]struct {
 		command, args string
-		want          ports
+		want          []int
 	}{
-		"our own":                     {program, "", ports{http: 8080}},
-		"the charts of v0.15, v0.16":  {nfdCommand, "-metrics=9000", ports{http: 8080, noHTTP: true, metrics: 9000, grpcHealth: 8082}},
-		"the chart of v0.17":          {nfdCommand, "-metrics=8081 -grpc-health=9001", ports{http: 8080, noHTTP: true, metrics: 8081, grpcHealth: 9001}},
-		"later charts":                {nfdCommand, "-port=9000", ports{http: 9000}},
-		"kustomize, for all releases": {nfdCommand, "", ports{http: 8080, metrics: 8081, grpcHealth: 8082}},
+		"our own":                     {program, "", []int{8080}},
+		"the charts of v0.15, v0.16":  {nfdCommand, "-metrics=9000", []int{9000, 8082}},
+		"the chart of v0.17":          {nfdCommand, "-metrics=8081 -grpc-health=9001", []int{8081, 9001}},
+		"later charts":                {nfdCommand, "-port=9000", []int{9000}},
+		"kustomize, for all releases": {nfdCommand, "", []int{8080, 8081, 8082}},
 	} {
 		f, err := parseFlags(strings.Fields(c.args), host{c.command, t.TempDir(), nil}, io.Discard)
-		if err != nil || f.ports != c.want {
-			t.Errorf("%s: got %+v and error %v, want %+v", name, f.ports, err, c.want)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var got []int
+		for _, port := range f.ports {
+			got = append(got, port.Number)
+		}
+		if !slices.Equal(got, c.want) {
+			t.Errorf("%s: got the ports %v, want %v", name, got, c.want)
 		}
 	}
 }
 
-func TestTheFallbackIsInTheKubeletsFolder(t *testing.T) {
-	for args, want := range map[string]string{
-		"-kubelet-state-dir=/k":                           "/k/config.yaml",
-		"-kubelet-state-dir=":                             "",
-		"-kubelet-state-dir=/k -kubelet-config-fallback=": "",
-		"-kubelet-config-fallback=/etc/kubelet.json":      "/etc/kubelet.json",
-	} {
+func TestOnlyAnEmptyFlagTurnsTheFallbackOff(t *testing.T) {
+	for args, want := range map[string]bool{"": false, "-kubelet-config-fallback=/etc/kubelet.json": false, "-kubelet-config-fallback=": true} {
 		o, _, err := resolve(t, nil, map[string]string{"NODE_ADDRESS": "192.0.2.1"}, strings.Fields(args)...)
-		if err != nil || o.KubeletConfigFallback != want {
-			t.Errorf("%s: got %q and error %v, want %q", args, o.KubeletConfigFallback, err, want)
+		if err != nil || o.NoKubeletConfigFallback != want {
+			t.Errorf("%q: got %t and error %v, want %t", args, o.NoKubeletConfigFallback, err, want)
 		}
 	}
 }

@@ -13,11 +13,11 @@ import (
 	"runtime"
 	"syscall"
 
-	"golang.org/x/sync/errgroup"
 	"k8s.io/klog/v2"
 
-	"github.com/numafit/numafit/internal/updater"
+	"github.com/numafit/numafit/internal/health"
 	"github.com/numafit/numafit/internal/version"
+	"github.com/numafit/numafit/pkg/nrtupdater"
 )
 
 const program = "nrt-updater"
@@ -50,26 +50,22 @@ func run(f *flags) error {
 	defer stop()
 	if f.serveFiles {
 		klog.InfoS("Serving the kubelet's files", "version", version.Version, "socket", f.options.KubeletFilesSocket)
-		return updater.ServeKubeletFiles(ctx, f.options)
+		return nrtupdater.ServeKubeletFiles(ctx, f.options)
 	}
 	options, err := f.resolve(os.Stdout)
 	if err != nil {
 		return err
 	}
-	u, err := updater.New(options)
+	u, err := nrtupdater.New(options)
 	if err != nil {
 		return err
 	}
 	if f.oneshot {
 		return u.RunOnce(ctx)
 	}
-
-	servers, ctx := errgroup.WithContext(ctx)
-	port, err := f.ports.serve(ctx, servers, u.Handler())
-	if err == nil {
-		klog.InfoS("Started", "version", version.Version, "node", options.NodeName, "port", port)
+	klog.InfoS("Starting", "version", version.Version, "node", options.NodeName)
+	return health.Serve(ctx, f.ports, u.Handler(), func(ctx context.Context) error {
 		u.Run(ctx)
-	}
-	stop()
-	return errors.Join(err, servers.Wait())
+		return nil
+	})
 }

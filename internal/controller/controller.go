@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -21,21 +22,28 @@ import (
 	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	runtimemetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	nfd "sigs.k8s.io/node-feature-discovery/api/nfd/v1alpha1"
 
 	"github.com/numafit/numafit/internal/controller/capacity"
 	"github.com/numafit/numafit/internal/controller/config"
 	"github.com/numafit/numafit/internal/controller/gc"
+	"github.com/numafit/numafit/internal/controller/metrics"
 	"github.com/numafit/numafit/internal/controller/nfd/features"
 	"github.com/numafit/numafit/internal/controller/nfd/groups"
 	"github.com/numafit/numafit/internal/controller/nfd/nodefeature"
 	"github.com/numafit/numafit/internal/controller/pool"
 	"github.com/numafit/numafit/internal/controller/warning"
+	"github.com/numafit/numafit/internal/health"
 	"github.com/numafit/numafit/internal/version"
 )
 
 const component = "numafit-controller"
+
+var buildInfo = metrics.Factory.NewGaugeVec(prometheus.GaugeOpts{
+	Name: "build_info", Help: "Always 1; the label is the version of the controller.",
+}, []string{"version"})
 
 // Run runs the controllers until ctx ends and their queues have drained, or the
 // lease is lost. With cfg.Prune it prunes the nodes instead.
@@ -81,13 +89,11 @@ func Run(ctx context.Context, log logr.Logger, cfg *config.Config) error {
 		Cache:     mgr.GetCache(),
 		Warnings:  warning.NewReporter(log, recorder),
 	}}
-	if err := addServers(ctx, mgr, cfg.Ports, s.done.Load); err != nil {
-		return err
-	}
 	if err := mgr.Add(s); err != nil {
 		return fmt.Errorf("adding the controllers to the manager: %w", err)
 	}
-	return mgr.Start(ctx)
+	buildInfo.WithLabelValues(version.Version).Set(1)
+	return health.Serve(ctx, cfg.Ports, health.Handler(runtimemetrics.Registry, s.unready), mgr.Start)
 }
 
 func newManager(log logr.Logger, api *rest.Config, scheme *runtime.Scheme, cfg *config.Config, namespace string) (manager.Manager, error) {
@@ -96,7 +102,7 @@ func newManager(log logr.Logger, api *rest.Config, scheme *runtime.Scheme, cfg *
 		Logger:                        log,
 		Cache:                         cacheOptions(cfg.InformerPageSize),
 		Client:                        client.Options{FieldOwner: component},
-		Metrics:                       metricsserver.Options{BindAddress: "0"}, // addServers serves them, beside the probes.
+		Metrics:                       metricsserver.Options{BindAddress: "0"}, // Run serves them, beside the probes.
 		GracefulShutdownTimeout:       new(pool.DrainTimeout + 10*time.Second),
 		LeaderElection:                cfg.EnableLeaderElection,
 		LeaderElectionNamespace:       namespace,
@@ -128,6 +134,13 @@ type starter struct {
 }
 
 func (*starter) NeedLeaderElection() bool { return false }
+
+func (s *starter) unready() []string {
+	if s.done.Load() {
+		return nil
+	}
+	return []string{"a CRD is missing or a cache has not synced; the log says which"}
+}
 
 func (s *starter) Start(outer context.Context) error {
 	group, ctx := errgroup.WithContext(logr.NewContext(outer, s.mgr.GetLogger()))

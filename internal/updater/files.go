@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/url"
+	"path/filepath"
 	"strings"
 
 	"github.com/numafit/numafit/internal/updater/kubeletfiles"
@@ -41,11 +42,22 @@ func (o *Options) configFile() (string, bool) {
 		path, isFile = strings.TrimPrefix(path, "file:"), true
 	}
 	if !isFile || path == "" {
-		return o.KubeletConfigFallback, false
+		return o.fallbackFile(), false
 	}
 	// A % that starts no escape is part of the name.
 	if decoded, err := url.PathUnescape(path); err == nil {
 		path = decoded
 	}
 	return path, true
+}
+
+// fallbackFile returns the config file to read in place of /configz, or "" for none.
+func (o *Options) fallbackFile() string {
+	switch {
+	case o.NoKubeletConfigFallback:
+		return ""
+	case o.KubeletConfigFallback == "" && o.KubeletStateDir != "":
+		return filepath.Join(o.KubeletStateDir, "config.yaml")
+	}
+	return o.KubeletConfigFallback
 }

@@ -11,7 +11,8 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// Options say where an Updater reads and writes. No path has a default.
+// Options say where an Updater reads and writes. Only KubeletConfigFallback has a default path.
+// pkg/nrtupdater exports this type, so its fields are public API.
 type Options struct {
 	// NodeName is required.
 	NodeName string
@@ -37,18 +38,23 @@ type Options struct {
 	// KubeletConfigURI is the https URL of the kubelet's /configz, or its config file as file://PATH.
 	// It is required.
 	KubeletConfigURI string
-	// KubeletConfigFallback, if set, is the kubelet's config file, to be read if /configz cannot be used.
+	// KubeletConfigFallback is the kubelet's config file, to be read if /configz cannot be used. If it is
+	// empty, that is config.yaml in KubeletStateDir.
 	KubeletConfigFallback string
+	// NoKubeletConfigFallback reads no file in place of /configz.
+	NoKubeletConfigFallback bool
 	// KubeletConfigDir is a folder of drop-ins to merge over a config file.
 	KubeletConfigDir string
-	// KubeletCAFile, if set, holds authorities for the kubelet's certificate, beside Cluster's.
+	// KubeletCAFile, if set, holds authorities for the kubelet's certificate. Cluster's CA and the kubelet's
+	// own pki/kubelet.crt are trusted too. A peer that none of them vouches for gets no token.
 	KubeletCAFile string
 	// KubeletInsecureTLS sends the token to whoever answers at KubeletConfigURI.
 	KubeletInsecureTLS bool
 	// KubeletTokenFile holds the token for /configz. If it does not exist, Cluster's client certificate is used.
 	KubeletTokenFile string
 
-	// Namespace, if set, leaves the pods of all other namespaces out of the counts.
+	// Namespace, if set, leaves the pods of all other namespaces out of the counts. What they hold then
+	// looks free, so it is only for debugging.
 	Namespace string
 	// Exclude names resources to leave out of the object.
 	Exclude []string

@@ -47,7 +47,7 @@ func newSettings(o *Options, files kubeletfiles.Source) (*settings, error) {
 	if u, err := url.Parse(o.KubeletConfigURI); err != nil || u.Scheme != "https" || u.Host == "" {
 		return nil, fmt.Errorf("the kubelet config URI %q must be file://PATH or https://HOST:PORT/configz", o.KubeletConfigURI)
 	}
-	if o.KubeletConfigDir != "" && o.KubeletConfigFallback == "" {
+	if o.KubeletConfigDir != "" && o.fallbackFile() == "" {
 		return nil, errors.New("a drop-in folder needs a kubelet config file: /configz has the drop-ins merged already")
 	}
 	configz := &kubeletconfig.Configz{
@@ -57,7 +57,7 @@ func newSettings(o *Options, files kubeletfiles.Source) (*settings, error) {
 	if o.Cluster != nil {
 		configz.Cluster = o.Cluster.TLSClientConfig
 	}
-	return &settings{configz: configz, files: files, fallback: o.KubeletConfigFallback}, nil
+	return &settings{configz: configz, files: files, fallback: o.fallbackFile()}, nil
 }
 
 // kubeletStarted forgets the settings of the kubelet before.

@@ -94,3 +94,19 @@ func TestTheFileStandsInOnlyForALastingFailureOfConfigz(t *testing.T) {
 		}
 	}
 }
+
+func TestTheFallbackIsInTheKubeletsFolder(t *testing.T) {
+	for _, tc := range []struct {
+		options Options
+		want    string
+	}{
+		{Options{KubeletStateDir: "/k"}, "/k/config.yaml"},
+		{Options{}, ""},
+		{Options{KubeletStateDir: "/k", NoKubeletConfigFallback: true}, ""},
+		{Options{KubeletStateDir: "/k", KubeletConfigFallback: "/etc/kubelet.json"}, "/etc/kubelet.json"},
+	} {
+		if got := tc.options.localFiles().ConfigFile; got != tc.want {
+			t.Errorf("%+v: got %q, want %q", tc.options, got, tc.want)
+		}
+	}
+}

@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 	"unicode"
 
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
@@ -163,21 +161,4 @@ func (s *status) unready() []string {
 		return []string{"nothing is published yet"}
 	}
 	return reasons
-}
-
-func (s *status) handler() http.Handler {
-	answer := func(w http.ResponseWriter, faults []string) {
-		if len(faults) > 0 {
-			http.Error(w, strings.Join(faults, "\n"), http.StatusServiceUnavailable)
-			return
-		}
-		fmt.Fprintln(w, "ok")
-	}
-	mux := http.NewServeMux()
-	// A restart cures none of the faults that the updater waits out, so they never fail this probe.
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answer(w, nil) })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { answer(w, s.unready()) })
-	// A compressor takes more memory than the page that it would shorten.
-	mux.Handle("GET /metrics", promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{DisableCompression: true}))
-	return mux
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
+	"github.com/numafit/numafit/internal/health"
 	"github.com/numafit/numafit/internal/updater/apiclient"
 	"github.com/numafit/numafit/internal/updater/kubeletfiles"
 	"github.com/numafit/numafit/internal/updater/pathwatch"
@@ -59,10 +60,11 @@ func New(options Options) (*Updater, error) {
 }
 
 // Handler serves /healthz, /readyz and /metrics.
-func (u *Updater) Handler() http.Handler { return u.status.handler() }
+func (u *Updater) Handler() http.Handler {
+	return health.Handler(u.status.metrics.registry, u.status.unready)
+}
 
-// Run publishes until ctx ends. It outlasts every fault: it logs the cause once, reports it through
-// Handler, and tries again.
+// Run publishes until ctx ends, and retries after any error.
 func (u *Updater) Run(ctx context.Context) {
 	l := newLoop(&u.options, u.status, u.clock)
 	kubelet := newKubeletClient(&u.options, l.devicesChanged)
@@ -97,8 +99,7 @@ func (u *Updater) Run(ctx context.Context) {
 	l.run(ctx)
 }
 
-// RunOnce publishes the node's state and returns. It waits only for sources that disagree, as they do in
-// the middle of an admission, and returns any other fault as an error.
+// RunOnce publishes once. It retries only while the sources disagree, or the kubelet throttles it.
 func (u *Updater) RunOnce(ctx context.Context) error {
 	const (
 		retryDelay = 100 * time.Millisecond

@@ -26,14 +26,3 @@ func TestNewNamesAWrongOption(t *testing.T) {
 		}
 	}
 }
-
-// New refuses drop-ins beside /configz unless there is a config file to merge them over.
-func TestTheFallbackIsInTheKubeletsFolder(t *testing.T) {
-	_, err := New(Options{
-		NodeName: "n", Output: io.Discard, Sysfs: "sys", PodResourcesSocket: "socket",
-		KubeletConfigURI: "https://kubelet.invalid/configz", KubeletConfigDir: "d", KubeletStateDir: "kubelet",
-	})
-	if err != nil {
-		t.Error(err)
-	}
-}

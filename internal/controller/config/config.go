@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/tools/leaderelection"
 	nfd "sigs.k8s.io/node-feature-discovery/api/nfd/v1alpha1"
+
+	"github.com/numafit/numafit/internal/health"
 )
 
 // The names that -controllers accepts.
@@ -45,7 +47,7 @@ type Config struct {
 	// AsNFDMaster is set if the command was started under the name nfd-master.
 	AsNFDMaster bool
 	// Ports are where to serve the probes and metrics: Port, and those of NFD's older flags.
-	Ports []Port
+	Ports []health.Port
 	// LabelPattern is LabelWhiteList, compiled. Nil allows every name.
 	LabelPattern *regexp.Regexp
 	// NamespaceSelector is Restrictions.NodeFeatureNamespaceSelector,
@@ -53,12 +55,6 @@ type Config struct {
 	NamespaceSelector labels.Selector
 	// Warnings describe settings that were ignored.
 	Warnings []string
-}
-
-// Port is a port to listen on, and the flag that asked for it.
-type Port struct {
-	Flag   string
-	Number int
 }
 
 // File is the format of nfd-master.conf and of -options.

@@ -12,6 +12,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/numafit/numafit/internal/health"
 )
 
 const example = `# nfd-master.conf
@@ -53,7 +55,7 @@ func mustParse(t *testing.T, file string, args ...string) *Config {
 func TestAFileOfCommentsLeavesTheDefaults(t *testing.T) {
 	c := mustParse(t, "# noPublish: true\n")
 	want := Default()
-	want.Ports = []Port{{"-port", 8080}}
+	want.Ports = []health.Port{{Flag: "-port", Number: 8080}}
 	if diff := cmp.Diff(want, c); diff != "" {
 		t.Error(diff)
 	}

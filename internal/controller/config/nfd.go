@@ -4,6 +4,8 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+
+	"github.com/numafit/numafit/internal/health"
 )
 
 // This file lets the controller run in NFD's own Deployments, from v0.15 on, when only their image
@@ -72,15 +74,15 @@ func (o *oldFlags) apply(c *Config, fs *flag.FlagSet) error {
 	if mayBeOld && !given["grpc-health"] && c.AsNFDMaster {
 		o.grpcHealth = oldHealthPort
 	}
-	c.Ports = []Port{{"-port", c.Port}}
+	c.Ports = []health.Port{{Flag: "-port", Number: c.Port}}
 	// The v0.15 chart probes the master's default port, though it may not pass -port.
 	// Only the v0.17 chart passes -grpc-health, and it has no use for that port.
 	probed := c.AsNFDMaster && !given["grpc-health"]
 	if given["metrics"] && !given["port"] && !probed {
 		c.Ports = nil
 	}
-	c.addPort("-metrics", o.metrics)
-	c.addPort("-grpc-health", o.grpcHealth)
+	c.Ports = health.AddNFDPort(c.Ports, "-metrics", o.metrics)
+	c.Ports = health.AddNFDPort(c.Ports, "-grpc-health", o.grpcHealth)
 
 	switch {
 	case c.AutoDefaultNs == nil || *c.AutoDefaultNs:
@@ -90,16 +92,4 @@ func (o *oldFlags) apply(c *Config, fs *flag.FlagSet) error {
 		c.Warnings = append(c.Warnings, "autoDefaultNs: use -feature-gates=DisableAutoPrefix=true")
 	}
 	return nil
-}
-
-// addPort adds a port unless it is served already, or is 0, which NFD takes for none.
-func (c *Config) addPort(flag string, number int) {
-	for _, port := range c.Ports {
-		if port.Number == number {
-			return
-		}
-	}
-	if number != 0 {
-		c.Ports = append(c.Ports, Port{flag, number})
-	}
 }
