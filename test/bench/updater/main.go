@@ -1,5 +1,5 @@
-// Command updater measures how promptly nrt-updater publishes and what it costs, with default flags, on a
-// node that runs 100 pods.
+// Command updater measures how promptly nrt-updater publishes and what it costs, with the sidecar that
+// the chart gives it, on a node that runs 100 pods.
 package main
 
 import (
@@ -61,6 +61,10 @@ func run(bin string, samples int, rest time.Duration) (err error) {
 	if err != nil {
 		return err
 	}
+	sidecarUsage, err := r.sidecar.Usage()
+	if err != nil {
+		return err
+	}
 	metrics, err := r.updater.Metrics(ctx)
 	if err != nil {
 		return err
@@ -77,6 +81,7 @@ func run(bin string, samples int, rest time.Duration) (err error) {
 	fmt.Printf("| API requests in %.0f s at rest | %d | |\n", rest.Seconds(), requests)
 	fmt.Printf("| CPU time in %.0f s at rest | %.2f s | |\n", rest.Seconds(), cpu.Seconds())
 	fmt.Printf("| peak memory | %.1f MiB | |\n", float64(usage.PeakMemory)/(1<<20))
+	fmt.Printf("| peak memory of the sidecar | %.1f MiB | |\n", float64(sidecarUsage.PeakMemory)/(1<<20))
 	return nil
 }
 

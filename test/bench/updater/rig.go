@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -28,9 +29,10 @@ type rig struct {
 	cluster *sandbox.Cluster
 	node    *sandbox.Node
 	proxy   *sandbox.Proxy
-	updater *sandbox.Process
-	updates watch.Interface
-	created int
+	// The sidecar reads the kubelet's files for the updater.
+	updater, sidecar *sandbox.Process
+	updates          watch.Interface
+	created          int
 	// admitted is when the kubelet last finished allocating to a pod.
 	admitted atomic.Pointer[time.Time]
 }
@@ -48,8 +50,12 @@ func (r *rig) start(ctx context.Context, bin string) (err error) {
 	if r.proxy, err = r.cluster.NewProxy(r.cluster.Identity); err != nil {
 		return err
 	}
+	socket := "-kubelet-files-socket=" + filepath.Join(r.cluster.Dir, "files.sock")
+	if r.sidecar, err = r.node.RunUpdater(socket, "-serve-kubelet-files"); err != nil {
+		return err
+	}
 	// The updater sees the pods arrive, so that its peak memory includes a burst.
-	if r.updater, err = r.node.StartUpdater(ctx, "-kubeconfig="+r.proxy.Kubeconfig); err != nil {
+	if r.updater, err = r.node.StartUpdater(ctx, socket, "-kubeconfig="+r.proxy.Kubeconfig); err != nil {
 		return err
 	}
 	if r.updates, err = r.cluster.Dynamic.Resource(sandbox.Topologies).Watch(ctx, metav1.ListOptions{}); err != nil {
@@ -165,7 +171,7 @@ func (r *rig) pluginDelays(ctx context.Context, samples int) ([]time.Duration, e
 func (r *rig) atRest(ctx context.Context, rest time.Duration) (requests int, cpu time.Duration, err error) {
 	time.Sleep(gap)
 	r.proxy.Reset()
-	before, err := r.updater.Usage()
+	before, err := r.cpuTime()
 	if err != nil {
 		return 0, 0, err
 	}
@@ -174,6 +180,12 @@ func (r *rig) atRest(ctx context.Context, rest time.Duration) (requests int, cpu
 		return 0, 0, ctx.Err()
 	case <-time.After(rest):
 	}
-	after, err := r.updater.Usage()
-	return len(r.proxy.Requests()), after.CPU - before.CPU, err
+	after, err := r.cpuTime()
+	return len(r.proxy.Requests()), after - before, err
+}
+
+func (r *rig) cpuTime() (time.Duration, error) {
+	updater, updaterErr := r.updater.Usage()
+	sidecar, sidecarErr := r.sidecar.Usage()
+	return updater.CPU + sidecar.CPU, errors.Join(updaterErr, sidecarErr)
 }
