@@ -182,13 +182,15 @@ func (f *flags) featureNamespace() (string, error) {
 func (f *flags) cluster() (config *rest.Config, err error) {
 	switch {
 	case f.kubeconfig != "":
-		if config, err = clientcmd.BuildConfigFromFlags("", f.kubeconfig); err != nil {
+		config, err = clientcmd.BuildConfigFromFlags("", f.kubeconfig)
+		if err != nil {
 			err = fmt.Errorf("-kubeconfig %s: %w", f.kubeconfig, err)
 		}
 	case f.noPublish:
 		return nil, nil
 	default:
-		if config, err = rest.InClusterConfig(); err != nil {
+		config, err = rest.InClusterConfig()
+		if err != nil {
 			err = fmt.Errorf("no -kubeconfig is given: %w", err)
 		}
 	}

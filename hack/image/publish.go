@@ -112,10 +112,12 @@ func writeArchive(filename string, tag name.Tag, image v1.Image) error {
 
 // blobsOf returns the image's parts as files named by their digests.
 func blobsOf(image v1.Image) (manifest, config file, layers []file, err error) {
-	if manifest, err = blob(image.RawManifest); err != nil {
+	manifest, err = blob(image.RawManifest)
+	if err != nil {
 		return file{}, file{}, nil, err
 	}
-	if config, err = blob(image.RawConfigFile); err != nil {
+	config, err = blob(image.RawConfigFile)
+	if err != nil {
 		return file{}, file{}, nil, err
 	}
 	parts, err := image.Layers()

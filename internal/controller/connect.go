@@ -21,12 +21,14 @@ func connect(kubeconfig string) (api *rest.Config, namespace string, err error) 
 	ofPod, ofEnvironment := strings.TrimSpace(string(file)), os.Getenv("KUBERNETES_NAMESPACE")
 
 	if kubeconfig == "" {
-		if api, err = rest.InClusterConfig(); err != nil {
+		api, err = rest.InClusterConfig()
+		if err != nil {
 			return nil, "", fmt.Errorf("no -kubeconfig was given: %w", err)
 		}
 		namespace = cmp.Or(ofPod, ofEnvironment, "default")
 	} else {
-		if api, namespace, err = readKubeconfig(kubeconfig); err != nil {
+		api, namespace, err = readKubeconfig(kubeconfig)
+		if err != nil {
 			return nil, "", fmt.Errorf("-kubeconfig: %w", err)
 		}
 		// The pod may be in another cluster than the one that the file names.

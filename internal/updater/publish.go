@@ -196,7 +196,8 @@ func (p *publisher) write(ctx context.Context, t *target) error {
 	}
 	// A watch that has come up shows that the server, or the CRD, is back.
 	recovered := watching && !t.wasWatching
-	if t.wasWatching = watching; !recovered && p.clock.Now().Before(t.retry) {
+	t.wasWatching = watching
+	if !recovered && p.clock.Now().Before(t.retry) {
 		return nil
 	}
 	// With another updater on the node, the two would otherwise overwrite each other without pause.
@@ -226,7 +227,8 @@ func (t *target) delayRepair(now time.Time) bool {
 		t.repairs, t.repairBackoff = 0, writeBackoff()
 	}
 	t.lastRepair = now
-	if t.repairs++; t.repairs <= promptRepairs {
+	t.repairs++
+	if t.repairs <= promptRepairs {
 		return false
 	}
 	t.retry = now.Add(t.repairBackoff.Step())

@@ -70,7 +70,8 @@ func (s *settings) refresh(ctx context.Context, now time.Time, resync bool) erro
 		return nil
 	}
 	kubelet, source, err := s.read(ctx, now)
-	if s.outdated = err != nil; s.outdated {
+	s.outdated = err != nil
+	if s.outdated {
 		return fmt.Errorf("reading the kubelet's configuration: %w", err)
 	}
 	s.kubelet, s.source, s.usable = kubelet, source, true

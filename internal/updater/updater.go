@@ -52,7 +52,8 @@ func New(options Options) (*Updater, error) {
 	u.status = newStatus(u.clock)
 	if options.Cluster != nil {
 		var err error
-		if u.client, err = apiclient.New(options.Cluster, options.NodeName, options.ImpersonateNode); err != nil {
+		u.client, err = apiclient.New(options.Cluster, options.NodeName, options.ImpersonateNode)
+		if err != nil {
 			return nil, fmt.Errorf("setting up the API client: %w", err)
 		}
 	}

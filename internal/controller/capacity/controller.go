@@ -132,7 +132,8 @@ func (c *controller) pass(ctx context.Context) error {
 			if _, paused := c.failedAt[s.key]; paused {
 				continue
 			}
-			if err = c.placeholders.addMissing(ctx, s, book.object, existing); err != nil {
+			err = c.placeholders.addMissing(ctx, s, book.object, existing)
+			if err != nil {
 				c.failedAt[s.key], errs = now, append(errs, err)
 			}
 		}

@@ -160,7 +160,8 @@ func (s *shape) fillPhantomSlots(unplaced, spare int) {
 	slots, total := make([]int, len(s.nodes)), 0
 	for i, n := range s.nodes {
 		slots[i] = s.phantomSlots(n, n.planned)
-		if total += slots[i]; total >= unplaced+spare {
+		total += slots[i]
+		if total >= unplaced+spare {
 			break // It is over the cap already.
 		}
 	}

@@ -74,7 +74,8 @@ func (c *controller) tell(s *shape, failure error) {
 	for _, pod := range s.pods {
 		object := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.namespace, Name: pod.name, UID: pod.uid}}
 		if emit(object, reason, part, message) {
-			if emitted++; emitted == eventsPerShape {
+			emitted++
+			if emitted == eventsPerShape {
 				return
 			}
 		}

@@ -17,7 +17,8 @@ const defaultFile = "/etc/kubernetes/node-feature-discovery/nfd-master.conf"
 // it runs the features controller by default.
 func Parse(fs *flag.FlagSet, args []string) (*Config, error) {
 	c := Default()
-	if c.AsNFDMaster = fs.Name() == nfdMaster; c.AsNFDMaster {
+	c.AsNFDMaster = fs.Name() == nfdMaster
+	if c.AsNFDMaster {
 		c.Controllers = []string{Features}
 	}
 	c.define(fs)
@@ -136,7 +137,8 @@ func (l list) Set(value string) error {
 func splitList(value string) []string {
 	var items []string
 	for item := range strings.SplitSeq(value, ",") {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}

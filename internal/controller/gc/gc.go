@@ -135,7 +135,8 @@ func (c *collector) each(ctx context.Context, k kind, options metav1.ListOptions
 		for i := range page.Items {
 			visit(&page.Items[i])
 		}
-		if options.Continue = page.Continue; options.Continue == "" {
+		options.Continue = page.Continue
+		if options.Continue == "" {
 			return nil
 		}
 	}

@@ -83,7 +83,8 @@ func (p *Pool) Register(ctx context.Context, mgr manager.Manager, watches ...Wat
 	informers := make([]cache.Informer, len(watches))
 	for i, w := range watches {
 		var err error
-		if informers[i], err = Await(ctx, mgr.GetCache(), w.kind); err != nil {
+		informers[i], err = Await(ctx, mgr.GetCache(), w.kind)
+		if err != nil {
 			return err
 		}
 	}

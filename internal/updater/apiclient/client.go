@@ -55,10 +55,12 @@ func New(config *rest.Config, node string, impersonateNode bool) (*Client, error
 		return nil, err
 	}
 	c := &Client{node: node}
-	if c.metadata, err = metadata.NewForConfigAndClient(config, httpClient); err != nil {
+	c.metadata, err = metadata.NewForConfigAndClient(config, httpClient)
+	if err != nil {
 		return nil, err
 	}
-	if c.dynamic, err = dynamic.NewForConfigAndClient(config, httpClient); err != nil {
+	c.dynamic, err = dynamic.NewForConfigAndClient(config, httpClient)
+	if err != nil {
 		return nil, err
 	}
 	scheme := runtime.NewScheme()
@@ -68,7 +70,8 @@ func New(config *rest.Config, node string, impersonateNode bool) (*Client, error
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 	config.ContentType = runtime.ContentTypeJSON
-	if c.core, err = rest.RESTClientForConfigAndClient(config, httpClient); err != nil {
+	c.core, err = rest.RESTClientForConfigAndClient(config, httpClient)
+	if err != nil {
 		return nil, err
 	}
 	if impersonateNode {

@@ -110,10 +110,12 @@ func (o *Object) update(ctx context.Context, want *unstructured.Unstructured) (v
 			meta.OwnerReferences = o.owner
 		}
 		next := &unstructured.Unstructured{Object: maps.Clone(want.Object)}
-		if next.Object["metadata"], err = runtime.DefaultUnstructuredConverter.ToUnstructured(&meta); err != nil {
+		next.Object["metadata"], err = runtime.DefaultUnstructuredConverter.ToUnstructured(&meta)
+		if err != nil {
 			return err
 		}
-		if next, err = o.dynamic.Update(ctx, next, metav1.UpdateOptions{FieldManager: component}); err == nil {
+		next, err = o.dynamic.Update(ctx, next, metav1.UpdateOptions{FieldManager: component})
+		if err == nil {
 			version = next.GetResourceVersion()
 		}
 		return err

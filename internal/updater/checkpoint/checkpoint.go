@@ -163,7 +163,8 @@ func ParseCPU(data []byte) (*CPU, error) {
 			if err != nil {
 				return nil, fmt.Errorf("CPUs of pod %s: %w", uid, err)
 			}
-			if total += cpus.Size(); total > maxEntryCPUs {
+			total += cpus.Size()
+			if total > maxEntryCPUs {
 				return nil, fmt.Errorf("the entries have more than %d CPUs in all", maxEntryCPUs)
 			}
 			c.Pods[uid][name] = cpus

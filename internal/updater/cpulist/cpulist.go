@@ -24,7 +24,8 @@ func Parse(list string) (cpuset.CPUSet, error) {
 		// What is not a number is left for cpuset.Parse to report.
 		first, _ := strconv.ParseInt(from, 10, 64)
 		last, _ := strconv.ParseInt(to, 10, 64)
-		if total += uint64(max(last-first, 0)) + 1; last >= maxCPUs || total > maxCPUs {
+		total += uint64(max(last-first, 0)) + 1
+		if last >= maxCPUs || total > maxCPUs {
 			return cpuset.New(), fmt.Errorf("the list goes past %d CPUs", maxCPUs)
 		}
 	}

@@ -126,7 +126,8 @@ func (c *Configz) roundTripper(host string) (http.RoundTripper, error) {
 		security.VerifyConnection = func(state tls.ConnectionState) error { return c.verify(state.PeerCertificates, host, authorities) }
 	}
 	var roundTripper http.RoundTripper = &http.Transport{TLSClientConfig: security, DisableKeepAlives: true}
-	if token = bytes.TrimSpace(token); len(token) > 0 {
+	token = bytes.TrimSpace(token)
+	if len(token) > 0 {
 		roundTripper = transport.NewBearerAuthRoundTripper(string(token), roundTripper)
 	}
 	return roundTripper, nil

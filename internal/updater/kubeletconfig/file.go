@@ -22,7 +22,8 @@ func ReadFile(path, dropIns string) (nrt.Kubelet, error) {
 	if err != nil {
 		return nrt.Kubelet{}, err
 	}
-	if merged, err = mainConfig(merged); err != nil {
+	merged, err = mainConfig(merged)
+	if err != nil {
 		return nrt.Kubelet{}, fmt.Errorf("%s: %w", path, err)
 	}
 	// The kubelet validates only the result of the merge, so a drop-in may correct an earlier file. An error
@@ -39,7 +40,8 @@ func ReadFile(path, dropIns string) (nrt.Kubelet, error) {
 			if err != nil {
 				return err
 			}
-			if merged, err = merge(merged, dropIn); err != nil {
+			merged, err = merge(merged, dropIn)
+			if err != nil {
 				return fmt.Errorf("%s: %w", file, err)
 			}
 			if invalid == nil {
@@ -101,7 +103,8 @@ func mainConfig(document []byte) ([]byte, error) {
 		return nil, err
 	}
 	if inner := fields["kubeletconfig"]; inner != nil {
-		if document = inner; decode(document, &fields) != nil {
+		document = inner
+		if decode(document, &fields) != nil {
 			return nil, errors.New(`kubeletconfig must be a map of "name: value" entries`)
 		}
 	}

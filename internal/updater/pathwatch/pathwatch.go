@@ -34,7 +34,8 @@ func New(paths []string, notify func(path string)) (*Watcher, error) {
 		w.paths = append(w.paths, abs)
 	}
 	var err error
-	if w.inner, err = fsnotify.NewWatcher(); err != nil {
+	w.inner, err = fsnotify.NewWatcher()
+	if err != nil {
 		return nil, fmt.Errorf("watching files: %w", err)
 	}
 	go w.run(notify)

@@ -134,7 +134,8 @@ func (b *builder) findSharedDevices() map[deviceKey]bool {
 		for d := range h.holdings.devices() {
 			// A pod's containers may share a device with its init containers.
 			if key := keyOf(d); !h.ended && !slices.Contains(holders[key], h) {
-				if holders[key] = append(holders[key], h); len(holders[key]) == 2 {
+				holders[key] = append(holders[key], h)
+				if len(holders[key]) == 2 {
 					twice = append(twice, d)
 				}
 			}

@@ -174,7 +174,8 @@ func (b *builder) refuseUndoingInGroup(undone []holdings, grouped numa.Mask) {
 func (b *builder) release(block numa.MemoryBlock) {
 	for i := range block.Zones.All() {
 		free := &b.report.Free.Zones[i]
-		if free.Assignments--; free.Assignments <= 0 {
+		free.Assignments--
+		if free.Assignments <= 0 {
 			free.Assignments, free.Cells = 0, 1<<i
 		}
 		if refund := min(block.Size, b.report.Zones[i].Memory[block.Resource]-free.Memory[block.Resource]); refund > 0 {

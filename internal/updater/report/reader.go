@@ -82,7 +82,8 @@ func (r *Reader) ReadPods(ctx context.Context, in *Input) error {
 	if guarded {
 		b := newBuilder(in)
 		in.List = r.Guard.derive(b)
-		if in.Derived = in.List != nil && unreadable == nil; !in.Derived {
+		in.Derived = in.List != nil && unreadable == nil
+		if !in.Derived {
 			if err := r.Guard.allowList(ctx, b); err != nil {
 				return err
 			}
@@ -90,7 +91,8 @@ func (r *Reader) ReadPods(ctx context.Context, in *Input) error {
 	}
 	if !in.Derived {
 		var err error
-		if in.List, err = r.PodResources.List(ctx, &api.ListPodResourcesRequest{}); err != nil {
+		in.List, err = r.PodResources.List(ctx, &api.ListPodResourcesRequest{})
+		if err != nil {
 			// The next reply may come from a new kubelet.
 			r.ExpireAllocatable()
 			return err

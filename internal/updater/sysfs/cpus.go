@@ -26,7 +26,8 @@ func (r reader) zoneThreads(dir string) ([]thread, error) {
 	}
 	if len(ids) == 0 {
 		// The entries are links, which a copy of sysfs may have lost.
-		if ids, _, err = r.list(path.Join(dir, "cpulist")); err != nil {
+		ids, _, err = r.list(path.Join(dir, "cpulist"))
+		if err != nil {
 			return nil, err
 		}
 	}

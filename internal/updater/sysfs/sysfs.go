@@ -99,10 +99,12 @@ func (r reader) withNUMA(ids []int) (*Topology, error) {
 			return nil, err
 		}
 		zone := Zone{ID: id, KubeletID: id}
-		if zone.Memory, err = r.memory(dir); err != nil {
+		zone.Memory, err = r.memory(dir)
+		if err != nil {
 			return nil, err
 		}
-		if zone.Distances, err = r.distances(dir, ids); err != nil {
+		zone.Distances, err = r.distances(dir, ids)
+		if err != nil {
 			return nil, err
 		}
 		t.Zones = append(t.Zones, zone)

@@ -38,27 +38,33 @@ type rig struct {
 }
 
 func (r *rig) start(ctx context.Context, bin string) (err error) {
-	if r.cluster, err = sandbox.Start(ctx, sandbox.Options{Bin: bin}); err != nil {
+	r.cluster, err = sandbox.Start(ctx, sandbox.Options{Bin: bin})
+	if err != nil {
 		return err
 	}
 	machine, config := kubelet.Simple(zoneCPUs, zoneCPUs)
 	config.MemoryPolicy = kubelet.MemoryStatic
-	if r.node, err = r.cluster.AddNode(ctx, sandbox.NodeSpec{Name: "node", Machine: machine, Config: config}); err != nil {
+	r.node, err = r.cluster.AddNode(ctx, sandbox.NodeSpec{Name: "node", Machine: machine, Config: config})
+	if err != nil {
 		return err
 	}
 	r.node.Kubelet.AfterContainer = func(*v1.Pod, string) { r.admitted.Store(new(time.Now())) }
-	if r.proxy, err = r.cluster.NewProxy(r.cluster.Identity); err != nil {
+	r.proxy, err = r.cluster.NewProxy(r.cluster.Identity)
+	if err != nil {
 		return err
 	}
 	socket := "-kubelet-files-socket=" + filepath.Join(r.cluster.Dir, "files.sock")
-	if r.sidecar, err = r.node.RunUpdater(socket, "-serve-kubelet-files"); err != nil {
+	r.sidecar, err = r.node.RunUpdater(socket, "-serve-kubelet-files")
+	if err != nil {
 		return err
 	}
 	// The updater sees the pods arrive, so that its peak memory includes a burst.
-	if r.updater, err = r.node.StartUpdater(ctx, socket, "-kubeconfig="+r.proxy.Kubeconfig); err != nil {
+	r.updater, err = r.node.StartUpdater(ctx, socket, "-kubeconfig="+r.proxy.Kubeconfig)
+	if err != nil {
 		return err
 	}
-	if r.updates, err = r.cluster.Dynamic.Resource(sandbox.Topologies).Watch(ctx, metav1.ListOptions{}); err != nil {
+	r.updates, err = r.cluster.Dynamic.Resource(sandbox.Topologies).Watch(ctx, metav1.ListOptions{})
+	if err != nil {
 		return err
 	}
 	for range residents {

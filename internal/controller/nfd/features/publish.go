@@ -30,7 +30,8 @@ func (p *publisher) publish(ctx context.Context, node *corev1.Node, want *wanted
 	changed, err := p.patch(ctx, node, want)
 	for try := 0; apierrors.IsConflict(err) && try < conflictRetries; try++ {
 		fresh := &corev1.Node{}
-		if err = p.live.Get(ctx, client.ObjectKeyFromObject(node), fresh); err == nil {
+		err = p.live.Get(ctx, client.ObjectKeyFromObject(node), fresh)
+		if err == nil {
 			var more bool
 			more, err = p.patch(ctx, fresh, want)
 			changed = changed || more
