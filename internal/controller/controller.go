@@ -73,7 +73,7 @@ func Run(ctx context.Context, log logr.Logger, cfg *config.Config) error {
 	if err != nil {
 		return fmt.Errorf("creating the client for events: %w", err)
 	}
-	// The manager's recorder would fold the faults of two rules in one object into one event.
+	// The manager's recorder would merge the events about two rules of one object.
 	events := record.NewBroadcaster()
 	defer events.Shutdown()
 	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: core.Events("")})

@@ -18,14 +18,14 @@ import (
 )
 
 const (
-	// gatherDelay lets the several writes of one admission end in one scan.
+	// gatherDelay lets one scan cover all the checkpoint writes of an admission.
 	gatherDelay = 5 * time.Millisecond
 	// pluginDelay is how long the kubelet may take to see that a plugin's socket has gone.
 	pluginDelay = 200 * time.Millisecond
 	// watchStartDelay bounds the wait for the object watches before the first write.
 	watchStartDelay = time.Second
 
-	// Scans that no event announces start at firstRescan, and slow down to a limit that depends on the cause.
+	// Rescans, which no event triggers, start at firstRescan, and slow down to a limit that depends on the cause.
 	firstRescan    = 10 * time.Millisecond
 	conflictRescan = 100 * time.Millisecond
 	pendingRescan  = 500 * time.Millisecond
@@ -177,7 +177,8 @@ func (l *loop) scan(ctx context.Context, resync bool) {
 	l.scheduleRescan(ctx, err)
 }
 
-// scheduleRescan arranges a scan for whatever the last one left open, as no event may announce its end.
+// scheduleRescan schedules another scan if the last one left a conflict or an error, since either may
+// clear without an event.
 func (l *loop) scheduleRescan(ctx context.Context, err error) {
 	s := l.scanner
 	if err == nil && s.allocatableReused {

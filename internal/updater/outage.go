@@ -25,7 +25,7 @@ type outage struct {
 
 // report returns what stands in for a scan while the kubelet is away, or nil to leave the object alone.
 func (o *outage) report(now time.Time) *nrt.Report {
-	// Readers judge an object with counts only by when it was written, so old counts must not be written anew.
+	// Readers take the time of a counts-only write as the age of its counts, so old counts must not be rewritten.
 	if o.last == nil || o.last.CountsOnly {
 		return nil
 	}

@@ -28,8 +28,8 @@ func (s *scanner) listPods(ctx context.Context) (apiPods, error) {
 	return apiPods{pods, true}, err
 }
 
-// watchedPods reads the pods from a watch, which is nil without a cluster. It reports false until there is
-// something to scan with.
+// watchedPods reads the pods from a watch, which is nil without a cluster. It reports false until the watch
+// has synced.
 func (s *scanner) watchedPods(ctx context.Context, watch func() (apiclient.WatchedPods, error)) (apiPods, bool) {
 	if watch == nil {
 		return apiPods{}, true
@@ -40,7 +40,7 @@ func (s *scanner) watchedPods(ctx context.Context, watch func() (apiclient.Watch
 		return apiPods{}, true
 	}
 	s.reader.Guard.NoteEnded(watched.Ended...)
-	// Pods from a watch that is down still serve, because a scan checks them against the kubelet's own state.
+	// Pods from a watch that is down are still usable, because a scan checks them against the kubelet's own state.
 	_ = s.status.record(ctx, sourcePods, err)
 	return apiPods{watched.Pods, true}, watched.Synced
 }

@@ -28,7 +28,7 @@ const (
 	promptRepairs = 5
 )
 
-// writeBackoff goes further than that of scans, since all nodes share the API server.
+// writeBackoff grows longer than the back-off of scans, since all nodes share the API server.
 func writeBackoff() wait.Backoff {
 	return wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: jitter, Steps: math.MaxInt, Cap: 30 * time.Second}
 }
@@ -136,7 +136,7 @@ func (p *publisher) prepare(ctx context.Context, report *nrt.Report) error {
 	return nil
 }
 
-// recheck has the next publish make up for anything that cannot be watched.
+// recheck makes the next publish verify what cannot be watched.
 func (p *publisher) recheck() {
 	for _, t := range p.targets {
 		t.recheck = true

@@ -39,7 +39,7 @@ type scanner struct {
 	topology *sysfs.Topology
 	// restarting says that the kubelet may not have fetched its pods yet.
 	restarting bool
-	// healthyDevices is their number at the last scan.
+	// healthyDevices is the number of healthy devices at the last scan.
 	healthyDevices int
 	warnedDevices  []nrt.SharedDevice
 
@@ -88,7 +88,7 @@ func (s *scanner) scan(ctx context.Context, pods apiPods, resync bool) (*nrt.Rep
 	s.input, s.open = in, s.timers.End()
 	s.unhealthyDevices = slices.ContainsFunc(result.Devices, func(p numa.DevicePool) bool { return p.Healthy < p.Capacity })
 	for _, conflict := range s.open.New {
-		klog.FromContext(ctx).Info("The sources go on disagreeing, so the cautious reading is published", "about", conflict)
+		klog.FromContext(ctx).Info("The sources still disagree; publishing the more cautious state", "about", conflict)
 	}
 	s.logShortcomings(ctx, in, result)
 	s.warnOfSharedDevices(ctx, result.SharedDevices, in.Pods)
@@ -141,7 +141,7 @@ func (s *scanner) read(ctx context.Context, in *report.Input, resync bool) error
 	return nil
 }
 
-// recordReader takes the outcome of a call to the reader, and blames the one of its two sources that failed.
+// recordReader takes the outcome of a call to the reader, and records it against the source that failed.
 func (s *scanner) recordReader(ctx context.Context, err error) {
 	if errors.Is(err, kubeletfiles.ErrNoAnswer) {
 		_ = s.status.record(ctx, sourceCheckpoints, err)
@@ -164,15 +164,15 @@ func (s *scanner) readNode(ctx context.Context, in *report.Input, resync bool) {
 	}
 	s.node.needed = s.api != nil && in.NeedsNode()
 	if err := s.node.refresh(ctx, s.api, in.Now); err != nil {
-		s.status.logOnce(ctx, topicNode, "The Node cannot be read, so the kubelet is taken to be a recent one, and a device that has gone to be unhealthy", err)
+		s.status.logOnce(ctx, topicNode, "The Node cannot be read; assuming a recent kubelet, and counting devices that have gone as unhealthy", err)
 	}
 	if s.node.needed {
 		in.Node = s.node.status
 	}
 }
 
-// logShortcomings says once what the object lacks for want of a source, and where the kubelet does not do
-// what its configuration says.
+// logShortcomings logs, once each, the missing sources and what the object lacks without them. It also
+// logs where the kubelet does not do what its configuration says.
 func (s *scanner) logShortcomings(ctx context.Context, in *report.Input, result *nrt.Report) {
 	_, err := s.reader.Checkpoints.State()
 	s.status.countIf(sourceCheckpoints, err)
@@ -187,7 +187,7 @@ func (s *scanner) logShortcomings(ctx context.Context, in *report.Input, result 
 		message string
 		err     error
 	}{
-		{topicUnreadableCheckpoint, err != nil, "A checkpoint cannot be read; its last good copy, if any, stands in", err},
+		{topicUnreadableCheckpoint, err != nil, "A checkpoint cannot be read; using its last good copy, if there is one", err},
 		{topicCPUCheckpoint, in.Checkpoints.CPU == nil && k.CPUPolicy == kubeletconfig.CPUStatic,
 			"No CPU checkpoint" + where + ": CPUs that init containers keep will look free, and a pod is reported only once it has container statuses", nil},
 		{topicMemoryCheckpoint, in.Checkpoints.Memory == nil && k.MemoryPolicy == kubeletconfig.MemoryStatic,

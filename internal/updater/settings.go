@@ -60,7 +60,7 @@ func newSettings(o *Options, files kubeletfiles.Source) (*settings, error) {
 	return &settings{configz: configz, files: files, fallback: o.fallbackFile()}, nil
 }
 
-// kubeletStarted forgets the settings of the kubelet before.
+// kubeletStarted forgets the previous kubelet's settings.
 func (s *settings) kubeletStarted(now time.Time) { s.usable, s.since = false, now }
 
 // refresh reads the configuration if it may have changed. A kubelet reads its own only when it starts, so

@@ -40,7 +40,7 @@ type controller struct {
 	placeholders *placeholders
 	events       *warning.Reporter
 
-	// failedAt and logged go by a shape's key.
+	// failedAt and logged are keyed by shape.key.
 	failedAt map[string]time.Time
 	logged   map[string]decision
 }
@@ -73,8 +73,8 @@ func Register(ctx context.Context, mgr manager.Manager, cfg *config.Config, name
 	})
 }
 
-// Start runs while this replica leads. It leaves no placeholder behind, since
-// nobody might come to keep their number right.
+// Start runs while this replica leads. It deletes the placeholders when it stops, since
+// there may be no next leader to keep their number right.
 func (c *controller) Start(ctx context.Context) error {
 	log := c.logger
 	wait.UntilWithContext(logr.NewContext(ctx, log), func(running context.Context) {
@@ -106,9 +106,9 @@ func (c *controller) pass(ctx context.Context) error {
 
 	// 1. Decide. If that fails no shape is left, and every placeholder goes.
 	var shapes []*shape
-	var book *ledger
+	var history *roundHistory
 	if slices.ContainsFunc(shapesOf(pending, now), func(s *shape) bool { return s.due }) {
-		shapes, book, err = c.decide(ctx, now)
+		shapes, history, err = c.decide(ctx, now)
 	}
 	c.log(ctx, shapes)
 	countOutcomes(shapes)
@@ -132,34 +132,34 @@ func (c *controller) pass(ctx context.Context) error {
 			if _, paused := c.failedAt[s.key]; paused {
 				continue
 			}
-			err = c.placeholders.addMissing(ctx, s, book.object, existing)
+			err = c.placeholders.addMissing(ctx, s, history.object, existing)
 			if err != nil {
 				c.failedAt[s.key], errs = now, append(errs, err)
 			}
 		}
-		c.tell(s, err)
+		c.emitEvents(s, err)
 	}
 	return errors.Join(errs...)
 }
 
-// decide returns shapes only once the ledger has them, so that no round goes uncounted.
-func (c *controller) decide(ctx context.Context, now time.Time) ([]*shape, *ledger, error) {
+// decide saves the history before it returns any shape, so that no round goes uncounted.
+func (c *controller) decide(ctx context.Context, now time.Time) ([]*shape, *roundHistory, error) {
 	var dryRun []string
 	if c.noPublish {
 		dryRun = []string{metav1.DryRunAll}
 	}
-	book, err := readLedger(ctx, c.configMaps, c.config.Name, dryRun, now)
+	history, err := readHistory(ctx, c.configMaps, c.config.Name, dryRun, now)
 	if err != nil {
 		return nil, nil, err
 	}
-	shapes := plan(c.watches.cluster(), book, c.config, now)
+	shapes := countPlaceholders(c.watches.cluster(), history, c.config, now)
 	if !c.noPublish {
-		if err := book.save(ctx, c.configMaps); err != nil {
+		if err := history.save(ctx, c.configMaps); err != nil {
 			return nil, nil, err
 		}
-		wastedRounds.Add(float64(book.wasted))
+		wastedRounds.Add(float64(history.wasted))
 	}
-	return shapes, book, nil
+	return shapes, history, nil
 }
 
 // log prints the decisions that have changed.
@@ -167,7 +167,7 @@ func (c *controller) log(ctx context.Context, shapes []*shape) {
 	latest := map[string]decision{}
 	for _, s := range shapes {
 		if s.outcome == hasClaims {
-			continue // It may share its key with a shape that has none.
+			continue // It may share its key with a shape that has no claims.
 		}
 		latest[s.key] = decision{s.outcome, s.placeholders}
 		if latest[s.key] != c.logged[s.key] {

@@ -8,14 +8,14 @@
 // then sees n+k pods and k slots, and provides for n.
 //
 // Placeholders alone never ask for a node, since each fits the totals of a node
-// that exists. Whatever is in doubt is left out of the count, so an error leaves
-// a pod waiting and costs nothing.
+// that exists. Room that is uncertain gets no placeholder, so a mistake leaves
+// a pod waiting and never buys a node.
 //
 //	controller.go    the loop
 //	watch.go         the informers
 //	summary.go       what is kept of each pod
 //	survey.go        the waiting pods by shape, and the nodes that they may use
-//	plan.go          how many placeholders each shape gets
+//	count.go         how many placeholders each shape gets
 //	rounds.go        the count of scale-ups that did not help
 //	placeholder.go   the placeholder pods
 //	report.go        metrics and events

@@ -136,7 +136,7 @@ func (p *placeholders) removeAll(ctx context.Context) error {
 }
 
 // addMissing makes the shape's placeholders that do not exist, and finishes those
-// that a crash left unmarked. It starts no more after the first that fails.
+// that a crash left unmarked. After the first failure it starts no further request.
 func (p *placeholders) addMissing(ctx context.Context, s *shape, owner *v1.ConfigMap, existing map[string]*summary) error {
 	template := p.template(s, owner)
 	group, failed := errgroup.WithContext(ctx)
@@ -169,7 +169,7 @@ func (p *placeholders) add(ctx context.Context, name string, template *v1.Pod) e
 	return nil
 }
 
-// altered names a change that a LimitRange or a webhook has made, and that matters.
+// altered names what a LimitRange or a webhook has changed, if that affects where the pod fits.
 // A placeholder that no longer fits its slot would get a node of its own.
 func altered(sent, stored *v1.Pod) string {
 	a, b := &sent.Spec, &stored.Spec

@@ -42,11 +42,11 @@ const (
 	reasonFailed      warning.Reason = "PlaceholderFailed"
 )
 
-// eventsPerShape is for one pass. The rest of a large job's pods get theirs in later ones.
+// eventsPerShape bounds the events of one pass. The rest of a large job's pods get theirs in later passes.
 const eventsPerShape = 20
 
-// tell puts the shape's outcome, or the error with its placeholders, in an event on each of its pods.
-func (c *controller) tell(s *shape, failure error) {
+// emitEvents puts the shape's outcome, or the error with its placeholders, in an event on each of its pods.
+func (c *controller) emitEvents(s *shape, failure error) {
 	emit, reason, part, message := c.events.Warn, reasonCapped, string(s.outcome), ""
 	switch {
 	case failure != nil:
@@ -59,7 +59,7 @@ func (c *controller) tell(s *shape, failure error) {
 		reason, message = reasonUnavailable, "No node is requested for the pod: a new, empty node like those that it may use would not take it either. "+
 			"kubectl numa explain says why."
 	case s.outcome == hasClaims:
-		reason, message = reasonUnavailable, "No node is requested for the pod: a placeholder cannot stand for a pod with DRA claims."
+		reason, message = reasonUnavailable, "No node is requested for the pod: placeholders do not support pods with DRA claims."
 	case s.outcome == capPlaceholders:
 		message = fmt.Sprintf("The pod may get no new node: that would take more than the %d placeholders that are allowed.", c.config.MaxPlaceholders)
 	case s.outcome == capRounds:

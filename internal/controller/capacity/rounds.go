@@ -22,19 +22,19 @@ import (
 // first. So each shape gets only a few such rounds in a row.
 
 const (
-	// forgetAfter is how long a shape must not wait for its rounds to be forgotten.
+	// forgetAfter is how long after its last pod stopped waiting a shape's rounds are forgotten.
 	// An autoscaler has removed the unused nodes by then.
 	forgetAfter = time.Hour
-	// refreshEvery spares a write in each pass.
+	// refreshEvery is how often LastWaited is renewed. Doing it in every pass would cost a write each time.
 	refreshEvery = 10 * time.Minute
-	// maxRecords keeps the ledger well within the size of a ConfigMap.
+	// maxRecords keeps the history well within the size of a ConfigMap.
 	maxRecords = 1000
 )
 
-// ledger has a record for each shape that has had placeholders lately. It lives in
+// roundHistory has a record for each shape that has had placeholders lately. It lives in
 // a ConfigMap, so that neither a restart nor a pod's replacement starts the count
-// afresh. The ConfigMap also owns the placeholders, which so go with it.
-type ledger struct {
+// afresh. The ConfigMap also owns the placeholders, so deleting it deletes them.
+type roundHistory struct {
 	object  *v1.ConfigMap
 	records map[string]*record
 	// wasted is how many rounds this pass has added.
@@ -51,9 +51,9 @@ type record struct {
 	LastWaited time.Time `json:"lastWaited"`
 }
 
-// readLedger makes the ConfigMap if it is missing. The chart gives no right to:
-// there, a missing one means that the controller is being turned off.
-func readLedger(ctx context.Context, api corev1client.ConfigMapInterface, name string, dryRun []string, now time.Time) (*ledger, error) {
+// readHistory makes the ConfigMap if it is missing. The chart does not allow that,
+// since it removes the ConfigMap only when the controller is being turned off.
+func readHistory(ctx context.Context, api corev1client.ConfigMapInterface, name string, dryRun []string, now time.Time) (*roundHistory, error) {
 	object, err := api.Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		object, err = api.Create(ctx, &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{DryRun: dryRun})
@@ -61,25 +61,25 @@ func readLedger(ctx context.Context, api corev1client.ConfigMapInterface, name s
 	if err != nil {
 		return nil, fmt.Errorf("reading the ConfigMap %s: %w", name, err)
 	}
-	return parseLedger(logr.FromContextOrDiscard(ctx), object, now), nil
+	return parseHistory(logr.FromContextOrDiscard(ctx), object, now), nil
 }
 
-func parseLedger(log logr.Logger, object *v1.ConfigMap, now time.Time) *ledger {
-	l := &ledger{object: object, records: map[string]*record{}}
+func parseHistory(log logr.Logger, object *v1.ConfigMap, now time.Time) *roundHistory {
+	h := &roundHistory{object: object, records: map[string]*record{}}
 	for key, text := range object.Data {
 		r := &record{}
 		if err := json.Unmarshal([]byte(text), r); err != nil {
 			log.Error(err, "A shape's record cannot be read, so its rounds count as used up", "configMap", object.Name, "key", key)
 			r = &record{Rounds: math.MaxInt32, NewestNode: now, LastWaited: now}
 		}
-		l.records[key] = r
+		h.records[key] = r
 	}
-	return l
+	return h
 }
 
-func (l *ledger) data() map[string]string {
+func (h *roundHistory) data() map[string]string {
 	data := map[string]string{}
-	for key, r := range l.records {
+	for key, r := range h.records {
 		r.NewestNode, r.LastWaited = r.NewestNode.UTC(), r.LastWaited.UTC().Truncate(time.Second)
 		text, _ := json.Marshal(r) // It fails only for a year past 9999.
 		data[key] = string(text)
@@ -87,25 +87,26 @@ func (l *ledger) data() map[string]string {
 	return data
 }
 
-func (l *ledger) save(ctx context.Context, api corev1client.ConfigMapInterface) error {
-	data := l.data()
-	if maps.Equal(data, l.object.Data) {
+func (h *roundHistory) save(ctx context.Context, api corev1client.ConfigMapInterface) error {
+	data := h.data()
+	if maps.Equal(data, h.object.Data) {
 		return nil
 	}
-	l.object.Data = data
-	if _, err := api.Update(ctx, l.object, metav1.UpdateOptions{}); err != nil {
-		return fmt.Errorf("writing the ConfigMap %s: %w", l.object.Name, err)
+	h.object.Data = data
+	if _, err := api.Update(ctx, h.object, metav1.UpdateOptions{}); err != nil {
+		return fmt.Errorf("writing the ConfigMap %s: %w", h.object.Name, err)
 	}
 	return nil
 }
 
-// forgetIdle goes by when a shape began to wait, so the time that the controller was down does not count.
-func (l *ledger) forgetIdle(shapes []*shape, now time.Time) {
+// forgetIdle drops the records of shapes that have had no waiting pod for forgetAfter. A shape that waits
+// now stopped being idle when its oldest pod began to wait, even if the controller was down then.
+func (h *roundHistory) forgetIdle(shapes []*shape, now time.Time) {
 	since := map[string]time.Time{}
 	for _, s := range slices.Backward(shapes) {
 		since[s.key] = s.since()
 	}
-	maps.DeleteFunc(l.records, func(key string, r *record) bool {
+	maps.DeleteFunc(h.records, func(key string, r *record) bool {
 		idleUntil, waits := since[key]
 		if !waits {
 			idleUntil = now
@@ -114,22 +115,22 @@ func (l *ledger) forgetIdle(shapes []*shape, now time.Time) {
 	})
 }
 
-func (l *ledger) isFullFor(s *shape) bool {
-	return len(l.records) >= maxRecords && l.records[s.key] == nil
+func (h *roundHistory) isFullFor(s *shape) bool {
+	return len(h.records) >= maxRecords && h.records[s.key] == nil
 }
 
-// asks records that the autoscaler is being asked for nodes for a shape.
-func (l *ledger) asks(s *shape, now time.Time) {
-	if l.records[s.key] == nil {
-		l.records[s.key] = &record{NewestNode: newest(s.nodes), LastWaited: now}
+// noteRequest records that the autoscaler is being asked for nodes for a shape.
+func (h *roundHistory) noteRequest(s *shape, now time.Time) {
+	if h.records[s.key] == nil {
+		h.records[s.key] = &record{NewestNode: newest(s.nodes), LastWaited: now}
 	}
-	l.records[s.key].Asked = true
+	h.records[s.key].Asked = true
 }
 
 // countRounds looks at the nodes that have come since the last pass, and returns
 // the shape's rounds. allFit tells whether the zones have room for all its pods.
-func (l *ledger) countRounds(s *shape, allFit bool, now time.Time) int {
-	r := l.records[s.key]
+func (h *roundHistory) countRounds(s *shape, allFit bool, now time.Time) int {
+	r := h.records[s.key]
 	if r == nil {
 		return 0
 	}
@@ -143,7 +144,7 @@ func (l *ledger) countRounds(s *shape, allFit bool, now time.Time) int {
 		case n.created().Equal(r.NewestNode):
 			latest = append(latest, n)
 		case allFit || !s.pod.Fits(n.Node):
-			// Until then its room may be waiting for the rest of a gang's.
+			// A new node that still has room is not counted yet: a gang may be waiting for further nodes.
 			arrived = append(arrived, n)
 		}
 	}
@@ -154,9 +155,9 @@ func (l *ledger) countRounds(s *shape, allFit bool, now time.Time) int {
 	switch {
 	case slices.ContainsFunc(latest, s.runsOn):
 		r.Rounds = 0
-	case r.Asked && slices.ContainsFunc(arrived, s.cameInVain):
+	case r.Asked && slices.ContainsFunc(arrived, s.wasWasted):
 		r.Rounds, r.Asked = r.Rounds+1, false
-		l.wasted++
+		h.wasted++
 	}
 	return r.Rounds
 }
@@ -170,10 +171,10 @@ func (s *shape) runsOn(n *node) bool {
 	return slices.ContainsFunc(n.bound, func(pod *summary) bool { return pod.pinned && slices.Equal(pod.requests, s.pods[0].requests) })
 }
 
-// cameInVain tells whether an autoscaler may have added the node for the shape,
-// and it took no other pod that it may have come for instead. A pod of a lower priority
-// is not one: it only gets what the shape leaves, and an autoscaler may ignore it.
-func (s *shape) cameInVain(n *node) bool {
+// wasWasted reports whether an autoscaler probably added the node for this shape. That holds if
+// the shape fits its totals, and it runs no other pod that could have caused the scale-up. Pods of
+// a lower priority are ignored: they get only what the shape leaves, and an autoscaler may skip them.
+func (s *shape) wasWasted(n *node) bool {
 	room, _ := s.pod.RoomInTotals(n.Node)
 	return room > 0 && !slices.ContainsFunc(n.bound, func(pod *summary) bool {
 		return !pod.daemon && !pod.created.After(n.created()) && pod.priority >= s.priority

@@ -187,9 +187,9 @@ func (w *world) pass() {
 	for _, pod := range slices.Concat(w.bound(), w.pending) {
 		c.pods = append(c.pods, summarizer{"numafit", &w.settings}.summarize(pod))
 	}
-	book := parseLedger(logr.Discard(), &w.configMap, w.now)
-	w.shapes = plan(c, book, &w.settings, w.now)
-	w.configMap.Data = book.data()
+	history := parseHistory(logr.Discard(), &w.configMap, w.now)
+	w.shapes = countPlaceholders(c, history, &w.settings, w.now)
+	w.configMap.Data = history.data()
 
 	w.placeholders = nil
 	maker := placeholders{config: &w.settings}

@@ -70,10 +70,10 @@ func New(o Options) *Pool {
 // the pool's watches, which run only once the pool has started.
 func (p *Pool) Add(name string) { p.queue.Add(name) }
 
-// AddSoon asks for an update shortly. Requests until then become one.
+// AddSoon asks for an update shortly. Repeated calls until then are merged.
 func (p *Pool) AddSoon(name string) { p.queue.AddAfter(name, window) }
 
-// AddAll asks for a full pass shortly. Requests until then become one.
+// AddAll asks for a full pass shortly. Repeated calls until then are merged.
 func (p *Pool) AddAll() { p.AddSoon(all) }
 
 // Register blocks until every watched kind is served and cached in full, and

@@ -63,13 +63,13 @@ func choose(server offer) (choice, error) {
 	return c, nil
 }
 
-// without returns the choice less some gates.
+// without returns the choice with some gates removed.
 func (c choice) without(drop func(featuregate.Feature) bool) choice {
 	c.gates = slices.DeleteFunc(slices.Clone(c.gates), drop)
 	return c
 }
 
-// suits reports whether c is still the choice for a server, leaving aside the gates that are the user's.
+// suits reports whether c is still the choice for a server, ignoring the gates that the user has set.
 func (c choice) suits(server offer, isUsers func(featuregate.Feature) bool) bool {
 	wanted, err := choose(server)
 	// A request that has merely failed says nothing about PodGroups.

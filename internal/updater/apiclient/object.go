@@ -56,7 +56,7 @@ type Object struct {
 	useUpdate                bool
 }
 
-// Object returns the keeper of an object. While Run runs, it calls notify when Watching or
+// Object returns the Object for a spec. While Run runs, it calls notify when Watching or
 // ModifiedExternally may have changed.
 func (c *Client) Object(spec ObjectSpec, notify func()) *Object {
 	o := &Object{
@@ -101,7 +101,7 @@ func (o *Object) ModifiedExternally() bool {
 }
 
 // Publish writes obj unless the server is known to have it. It reports whether it wrote. With recheck it
-// also tries again what no watch would announce: the object if RBAC forbids watching it, and its owner.
+// also writes if the object cannot be watched, and looks again for a Node that was missing.
 func (o *Object) Publish(ctx context.Context, obj runtime.Object, recheck bool) (bool, error) {
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(obj)
 	if err != nil {

@@ -46,7 +46,7 @@ func newWatcher(source cache.ListerWatcherWithContext, example runtime.Object, n
 			return stream, err
 		},
 	}, example, 0, nil)
-	// The default handler would log every attempt. The updater logs a fault once, from health.
+	// The default handler would log every attempt. The updater gets the error from Watching, and logs it once.
 	_ = w.informer.SetWatchErrorHandler(func(*cache.Reflector, error) {}) // It fails only once the informer runs.
 	return w
 }

@@ -27,7 +27,7 @@ func ReadFile(path, dropIns string) (nrt.Kubelet, error) {
 		return nrt.Kubelet{}, fmt.Errorf("%s: %w", path, err)
 	}
 	// The kubelet validates only the result of the merge, so a drop-in may correct an earlier file. An error
-	// names the file from which on the configuration has been invalid.
+	// names the file that made the configuration invalid.
 	settings, invalid := parse(merged)
 	origin := path
 	if dropIns != "" {

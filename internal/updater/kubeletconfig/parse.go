@@ -125,7 +125,7 @@ func options(key string, entries map[string]scalar) (map[string]string, error) {
 	return values, nil
 }
 
-// parse returns the settings in a whole configuration, unless no kubelet would start with it.
+// parse returns the settings in a whole configuration, or an error if no kubelet would start with it.
 func parse(document []byte) (nrt.Kubelet, error) {
 	var c config
 	if err := decode(document, &c); err != nil {

@@ -36,7 +36,7 @@ func (b *builder) completeness(pod *Pod, h holdings) completeness {
 		}
 	}
 	if pod.podLevel && !b.features.PinsPodLevel && b.Kubelet.FeatureGates["PodLevelResourceManagers"] {
-		// What such a pod gets is not modelled, so only its statuses can say that it has it all.
+		// What such a pod gets is not modelled, so only its container statuses show that its allocation is complete.
 		if pod.admitted {
 			return complete
 		}

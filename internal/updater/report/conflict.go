@@ -97,9 +97,9 @@ func AtRest(Conflict) bool { return true }
 // ConflictTimers times conflicts from one scan to the next. The zero value is ready.
 type ConflictTimers struct {
 	now time.Time
-	// refusingSince is when the present run of scans without a report began.
-	refusingSince time.Time
-	timers        map[Conflict]*conflictTimer
+	// postponedSince is when the present run of scans without a report began.
+	postponedSince time.Time
+	timers         map[Conflict]*conflictTimer
 }
 
 type conflictTimer struct {
@@ -111,8 +111,8 @@ type conflictTimer struct {
 // Begin starts a scan.
 func (t *ConflictTimers) Begin(now time.Time) {
 	t.now = now
-	if t.refusingSince.IsZero() {
-		t.refusingSince = now
+	if t.postponedSince.IsZero() {
+		t.postponedSince = now
 	}
 	for _, timer := range t.timers {
 		timer.raised = false
@@ -132,7 +132,7 @@ func (t *ConflictTimers) Overdue(c Conflict) bool {
 	}
 	grace := conflictKinds[c.kind].grace
 	timer.raised = true
-	timer.overdue = timer.overdue || t.now.Sub(timer.since) >= grace || t.now.Sub(t.refusingSince) >= max(totalGrace, grace)
+	timer.overdue = timer.overdue || t.now.Sub(timer.since) >= grace || t.now.Sub(t.postponedSince) >= max(totalGrace, grace)
 	return timer.overdue
 }
 
@@ -146,9 +146,9 @@ type OpenConflicts struct {
 }
 
 // End ends a scan that gave a report, and forgets the conflicts that it did not raise. It is not called for
-// a scan that was refused, which may have stopped before it came to a conflict.
+// a scan that was postponed, which may have stopped before it came to a conflict.
 func (t *ConflictTimers) End() OpenConflicts {
-	t.refusingSince = time.Time{}
+	t.postponedSince = time.Time{}
 	var open OpenConflicts
 	for c, timer := range t.timers {
 		switch {

@@ -87,9 +87,9 @@ func (b *builder) countDevices() {
 			case isFree && !shared[keyOf(d)]:
 				held[key]++
 			case isFree:
-				// It is listed under neither pod, since it does not come back when one of them ends.
+				// A shared device is listed under neither pod, since it is not freed when one of them ends.
 			case !h.ended && !allHealthy[d.Resource] && (b.Checkpoints.Devices == nil || b.hasPlugin(d.Resource)):
-				// An unhealthy device counts as capacity, and does not come back either.
+				// An unhealthy device counts as capacity, and is not freed when its pod ends.
 				add(d)
 			}
 		}

@@ -109,17 +109,17 @@ func (g *ListGuard) allowList(ctx context.Context, b *builder) error {
 	if !b.hasDevicePlugins() {
 		return nil
 	}
-	if err := b.refuseDeviceAdmissions(b.Pods); err != nil {
+	if err := b.checkNoDeviceAdmission(b.Pods); err != nil {
 		return err
 	}
 	pending, err := g.PendingPods(ctx)
 	if c := (Conflict{kind: deviceAdmissionUnknown}); err != nil && !b.overdue(c) {
 		return fmt.Errorf("%w: %w: %s: %w", ErrConflict, ErrListDelayed, c, err)
 	}
-	return b.refuseDeviceAdmissions(pending)
+	return b.checkNoDeviceAdmission(pending)
 }
 
-func (b *builder) refuseDeviceAdmissions(pods []*Pod) error {
+func (b *builder) checkNoDeviceAdmission(pods []*Pod) error {
 	var err error
 	// Every such pod is visited, so that their timers run together.
 	for _, pod := range pods {

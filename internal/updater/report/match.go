@@ -37,7 +37,7 @@ func (b *builder) matchPods() {
 	}
 	b.matchUnlisted(unlisted)
 	if len(b.admitting) > 1 {
-		b.refuse(Conflict{kind: severalInAdmission})
+		b.postpone(Conflict{kind: severalInAdmission})
 	}
 }
 
@@ -85,12 +85,12 @@ func (b *builder) matchKnown(l listing, entry types.UID) {
 	case pod.ended:
 		// The kubelet drops a pod just before or just after it writes the terminal phase. Before 1.34 it lists
 		// the pod until it is deleted.
-		b.refuseIf(!h.empty(), pod.conflict(endedButListed))
+		b.postponeIf(!h.empty(), pod.conflict(endedButListed))
 	case c == complete && (recorded || pod.admitted):
 		b.reportPod(pod, h, entry)
 	case pod.admitted:
 		// Either podresources has a later pod of the same name, or the spec has changed since the admission.
-		b.refuse(pod.conflict(admittedButIncomplete))
+		b.postpone(pod.conflict(admittedButIncomplete))
 		b.reportPod(pod, h, entry)
 	case c == partial:
 		// The pod is being admitted. Leaving it out gives the state from just before.
@@ -100,11 +100,11 @@ func (b *builder) matchKnown(l listing, entry types.UID) {
 		}
 		b.admitting = append(b.admitting, h)
 		if !recorded {
-			b.refuse(pod.conflict(partialWithoutCheckpoint))
+			b.postpone(pod.conflict(partialWithoutCheckpoint))
 		}
 		return
 	case !h.empty():
-		b.refuse(pod.conflict(ownerUnproven))
+		b.postpone(pod.conflict(ownerUnproven))
 		b.holders = append(b.holders, &holder{holdings: h, entry: entry})
 	}
 	b.addToFingerprint(l.name)
@@ -123,7 +123,7 @@ func (b *builder) matchUnknown(l listing) {
 	entry := b.findEntry(l.holdings)
 	if entry == "" && (l.pod != nil || !b.agree(l.holdings, nil)) {
 		if l.pod == nil || !l.pod.ended {
-			b.refuse(Conflict{kind: checkpointsDiffer, name: l.name})
+			b.postpone(Conflict{kind: checkpointsDiffer, name: l.name})
 		}
 		if l.pod != nil {
 			b.matchKnown(l, "")
@@ -132,7 +132,7 @@ func (b *builder) matchUnknown(l listing) {
 	}
 	b.addToFingerprint(l.name)
 	if !b.CountsOnly {
-		b.refuseIf(!l.holdings.empty(), Conflict{kind: unknownToAPIServer, name: l.name})
+		b.postponeIf(!l.holdings.empty(), Conflict{kind: unknownToAPIServer, name: l.name})
 		b.arriving = append(b.arriving, l.holdings)
 	}
 	if !l.holdings.empty() {
@@ -186,14 +186,14 @@ func (b *builder) matchUnlisted(unlisted map[types.NamespacedName]*Pod) {
 		case b.completeness(pod, h) == complete:
 			// A later admission would have purged these entries. So the state with the pod in it is the present
 			// one or the one before, and can be published.
-			if overdue := b.refuseIf(false, pod.conflict(runningButUnlisted)); !overdue || !fetched {
+			if overdue := b.postponeIf(false, pod.conflict(runningButUnlisted)); !overdue || !fetched {
 				b.reportPod(pod, h, pod.uid)
 				b.addToFingerprint(pod.name)
 			}
 		case !fetched:
-			b.refuse(pod.conflict(kubeletListsNoPod))
+			b.postpone(pod.conflict(kubeletListsNoPod))
 		case b.Checkpoints.CPU == nil:
-			b.refuse(pod.conflict(runningWithoutTrace))
+			b.postpone(pod.conflict(runningWithoutTrace))
 		}
 	}
 }

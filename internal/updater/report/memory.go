@@ -110,7 +110,7 @@ func (b *builder) memoryAddsUp() bool {
 		ok = ok && uncounted <= 0
 	}
 	if !ok {
-		b.refuse(Conflict{kind: memoryCheckpointInconsistent})
+		b.postpone(Conflict{kind: memoryCheckpointInconsistent})
 	}
 	return ok
 }
@@ -155,16 +155,16 @@ func (b *builder) followCheckpoint() {
 	for _, block := range released {
 		b.release(block)
 	}
-	b.refuseUndoingInGroup(undone, grouped)
+	b.postponeIfUndoneInGroup(undone, grouped)
 }
 
-// refuseUndoingInGroup refuses a report that leaves out a partial allocation from a group of zones. A release
+// postponeIfUndoneInGroup postpones a report that leaves out a partial allocation from a group of zones. A release
 // may refund other zones of the group than the allocation took from, so it cannot restore the earlier state.
-func (b *builder) refuseUndoingInGroup(undone []holdings, grouped numa.Mask) {
+func (b *builder) postponeIfUndoneInGroup(undone []holdings, grouped numa.Mask) {
 	for _, h := range undone {
 		for _, s := range h {
 			if slices.ContainsFunc(s.memory, func(block checkpoint.Block) bool { return b.mask(block.Zones)&grouped != 0 }) {
-				b.refuse(Conflict{kind: admissionInMemoryGroup})
+				b.postpone(Conflict{kind: admissionInMemoryGroup})
 				return
 			}
 		}

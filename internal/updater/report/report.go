@@ -6,9 +6,9 @@
 // pod before admitting it. The checkpoints have UIDs and init containers, but keep pods that have ended.
 // The API server has the specs, which tell a complete allocation from a partial one, but it lags.
 //
-// Where the sources disagree there is a Conflict. Nearly all pass within milliseconds, so Build refuses
-// and the caller scans again. Each conflict also has a cautious reading, which Build takes once the
-// conflict has outlasted its grace period. So nothing can block publication for ever.
+// Where the sources disagree there is a Conflict. Nearly all pass within milliseconds, so Build postpones
+// the report and the caller scans again. Once a conflict has outlasted its grace period, Build
+// resolves it cautiously instead, so nothing can block publication for ever.
 package report
 
 import (
@@ -89,8 +89,8 @@ func Build(in *Input) (*nrt.Report, error) {
 	b.countCPUs()
 	b.countMemory()
 	b.countDevices()
-	if len(b.refusals) > 0 {
-		return nil, fmt.Errorf("%w: %s", ErrConflict, strings.Join(b.refusals[:min(len(b.refusals), 3)], "; "))
+	if len(b.blocking) > 0 {
+		return nil, fmt.Errorf("%w: %s", ErrConflict, strings.Join(b.blocking[:min(len(b.blocking), 3)], "; "))
 	}
 	for _, h := range b.holders {
 		if h.pod != nil && (h.pod.pinned || !h.holdings.empty()) {
@@ -129,8 +129,8 @@ type builder struct {
 	// arriving are the listings of pods that may be in admission under a UID that we do not know.
 	arriving    []holdings
 	fingerprint *podfingerprint.Fingerprint
-	// refusals describes the conflicts that prevent a report.
-	refusals []string
+	// blocking describes the conflicts that prevent a report.
+	blocking []string
 	report   *nrt.Report
 }
 
@@ -175,23 +175,23 @@ type holder struct {
 	reported nrt.ReportedPod
 }
 
-// refuse makes Build fail unless the conflict is overdue. The caller goes on with the cautious reading either
+// postpone makes Build fail unless the conflict is overdue. The caller goes on with the cautious reading either
 // way, so that the timers of all of a scan's conflicts run together.
-func (b *builder) refuse(c Conflict) { b.refuseIf(true, c) }
+func (b *builder) postpone(c Conflict) { b.postponeIf(true, c) }
 
-// refuseIf is refuse for a conflict that prevents a report only if it matters. One that does not matter is
+// postponeIf is postpone for a conflict that prevents a report only if it matters. One that does not matter is
 // still timed, which has the caller scan again: no event may come when it passes.
-func (b *builder) refuseIf(matters bool, c Conflict) (overdue bool) {
+func (b *builder) postponeIf(matters bool, c Conflict) (overdue bool) {
 	overdue = b.overdue(c)
 	if matters && !overdue {
-		b.refusals = append(b.refusals, c.String())
+		b.blocking = append(b.blocking, c.String())
 	}
 	return overdue
 }
 
 func (in *Input) overdue(c Conflict) bool { return in.Overdue != nil && in.Overdue(c) }
 
-// findPolicies believes what the managers do over what the configuration says: a kubelet's flags
+// findPolicies trusts the managers' behaviour over the configuration: a kubelet's flags
 // override its file, and an edit to the file does nothing until it restarts.
 func (b *builder) findPolicies() {
 	var cpu, memory string
@@ -216,7 +216,7 @@ func (b *builder) policy(notStarted conflictKind, configured, recorded, static, 
 		return none
 	}
 	// A kubelet serves podresources before its managers have started.
-	b.refuse(Conflict{kind: notStarted})
+	b.postpone(Conflict{kind: notStarted})
 	if recorded == static {
 		return static
 	}

@@ -15,13 +15,13 @@ import (
 // its first batch of pods, which includes those that were bound while it was down: its managers release
 // nothing until every pod source has delivered once (sourcesReady in pkg/kubelet/kubelet.go). A pod that is
 // bound during a restart may fall into that batch or a later one, so it has to fit both with and without
-// the room of ended pods. This file puts that into terms that every reader of the NRT knows.
+// the room of ended pods. This file expresses that with the NRT's ordinary pod records.
 
 // endedPodsUID names the record of what ended pods still hold while the kubelet restarts.
 const endedPodsUID = "ended-pods"
 
 // HasFetchedPods reports whether the kubelet that gave in.List has fetched its pods from the API server, so
-// that no pod bound from now on is in its first batch. If the node runs no pod to tell by, it says yes.
+// that no pod bound from now on is in its first batch. It reports true if the node runs no pod that could show this.
 func (in *Input) HasFetchedPods() bool {
 	return in.listsAPIPod() || !slices.ContainsFunc(in.Pods, func(p *Pod) bool { return p.admitted && !p.static && !p.ended && !p.terminating })
 }

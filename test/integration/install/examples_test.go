@@ -17,7 +17,7 @@ func TestKubeletAcceptsTheExampleConfig(t *testing.T) {
 	config := &kubeletconfig.KubeletConfiguration{}
 	_, _, err = codecs.UniversalDecoder().Decode([]byte(readFile(t, inCheckout("manifests", "examples", "kubelet-config.yaml"))), nil, config)
 	must(t, err)
-	config.FailCgroupV1 = false // It would judge the machine that runs this test.
+	config.FailCgroupV1 = false // It would check the machine that runs this test.
 	must(t, validation.ValidateKubeletConfiguration(config, feature.DefaultFeatureGate))
 
 	// The memory manager checks this sum later, when the kubelet starts it.

@@ -95,7 +95,7 @@ func checkReader(h *harness.Harness, node *sandbox.Node) {
 	user, err := h.User("team")
 	h.Must(err)
 	kubectlNUMA := func(args ...string) string {
-		// A pod that does not fit is an exit status, and the output is judged.
+		// A pod that does not fit is an exit status, and the output is checked.
 		output, _ := run(h.T, filepath.Join(h.Bin, "kubectl-numa"), append(args, "--kubeconfig", user.Kubeconfig)...)
 		return output
 	}

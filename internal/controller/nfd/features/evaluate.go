@@ -152,7 +152,7 @@ func accept[K ~string, V any](proposed proposals, check func(key K, value string
 	return accepted
 }
 
-// checkTemplates reports a template that does not parse, even if no node gets as far as running it.
+// checkTemplates reports a template that does not parse, even if no node matches its rule.
 func (e *evaluator) checkTemplates(rules []nfd.NodeFeatureRule) {
 	for i := range rules {
 		for _, rule := range rules[i].Spec.Rules {

@@ -25,7 +25,7 @@ type publisher struct {
 }
 
 // publish makes the node have what is wanted. It does not change its argument,
-// makes no request if nothing differs, and is content with a node that has vanished.
+// makes no request if nothing differs, and succeeds if the node has been deleted.
 func (p *publisher) publish(ctx context.Context, node *corev1.Node, want *wanted) error {
 	changed, err := p.patch(ctx, node, want)
 	for try := 0; apierrors.IsConflict(err) && try < conflictRetries; try++ {

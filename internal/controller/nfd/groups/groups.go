@@ -114,7 +114,7 @@ func (r *reconciler) writeStatus(ctx context.Context, group *nfd.NodeFeatureGrou
 	return nil
 }
 
-// checkTemplates reports a template that does not parse, even if no node gets as far as running it.
+// checkTemplates reports a template that does not parse, even if no node matches its rule.
 func (r *reconciler) checkTemplates(group *nfd.NodeFeatureGroup) {
 	for _, rule := range group.Spec.Rules {
 		if err := errors.Join(validate.Template(rule.VarsTemplate)...); err != nil {

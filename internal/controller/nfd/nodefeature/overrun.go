@@ -20,7 +20,7 @@ import (
 const (
 	// templateWait is how long a worker waits for a rule's templates.
 	templateWait = 5 * time.Second
-	// maxOverruns is how many unfinished runs of one rule keep a further one from starting.
+	// maxOverruns is the most unfinished runs that one rule may have. No further run starts until one ends.
 	maxOverruns = 4
 	// keepResult is how long the result of an overrun waits to be picked up. It outlasts the
 	// longest pause between two retries.

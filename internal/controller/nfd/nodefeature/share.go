@@ -14,7 +14,7 @@ const (
 )
 
 // Sharer makes the NodeFeatures of similar nodes share their equal parts. Most of
-// a NodeFeature is the kernel's options and the CPU's flags, which a whole fleet has in
+// a NodeFeature is the kernel's options and the CPU's flags, which most nodes have in
 // common. It is safe for concurrent use.
 type Sharer struct {
 	flags, attributes *lru.Cache

@@ -28,11 +28,11 @@ const (
 
 var outcomes = []outcome{helped, noSlots, hasRoom, tooLarge, hasClaims, capPlaceholders, capRounds, capShapes}
 
-// plan returns the shapes that are due, each with its outcome and its number of
-// placeholders. It brings the ledger up to date.
-func plan(c cluster, book *ledger, limits *config.CapacitySettings, now time.Time) []*shape {
+// countPlaceholders returns the shapes that are due, each with its outcome and its number
+// of placeholders. It brings the history up to date.
+func countPlaceholders(c cluster, history *roundHistory, limits *config.CapacitySettings, now time.Time) []*shape {
 	all := shapesOf(c.pods, now)
-	book.forgetIdle(all, now)
+	history.forgetIdle(all, now)
 
 	// 1. Choose the shapes to count. The largest goes first, as in Karpenter.
 	var shapes []*shape
@@ -40,7 +40,7 @@ func plan(c cluster, book *ledger, limits *config.CapacitySettings, now time.Tim
 		switch {
 		case s.pods[0].waiting.hasClaims:
 			s.outcome = hasClaims // A claim cannot be copied to another namespace.
-		case len(shapes) == maxShapes || book.isFullFor(s):
+		case len(shapes) == maxShapes || history.isFullFor(s):
 			s.outcome = capShapes
 		default:
 			shapes = append(shapes, s)
@@ -63,13 +63,13 @@ func plan(c cluster, book *ledger, limits *config.CapacitySettings, now time.Tim
 		unplaced[i] += s.supposeInZones(s.maybeStuck())
 	}
 
-	// 3. Whatever a shape with pods left over still has in the totals is phantom.
+	// 3. If a shape still has unplaced pods, all the room that it has left in the totals is phantom slots.
 	spare := limits.MaxPlaceholders
 	for i, s := range shapes {
 		if !s.due {
 			continue
 		}
-		rounds := book.countRounds(s, unplaced[i] == 0, now)
+		rounds := history.countRounds(s, unplaced[i] == 0, now)
 		switch {
 		case unplaced[i] == 0:
 			s.outcome = hasRoom
@@ -83,16 +83,16 @@ func plan(c cluster, book *ledger, limits *config.CapacitySettings, now time.Tim
 			s.fillPhantomSlots(unplaced[i], spare)
 			spare -= s.placeholders
 			if s.outcome == helped || s.placeholders > 0 {
-				book.asks(s, now)
+				history.noteRequest(s, now)
 			}
 		}
 	}
 	return slices.DeleteFunc(all, func(s *shape) bool { return !s.due })
 }
 
-// maybeStuck counts the pods that an autoscaler may not put where the zones have room,
-// since it checks their volumes and rules. That such a pod still waits suggests as
-// much, unless it is in a gang that waits for zones.
+// maybeStuck counts the pods whose volumes or scheduling rules may keep them off the nodes
+// that have room. An autoscaler checks those, and this controller does not. Members of a gang
+// that waits for zones are not counted, since that explains why they are still pending.
 func (s *shape) maybeStuck() (count int) {
 	for _, pod := range s.pods {
 		if pod.waiting.constrained && (!pod.waiting.inGroup || !s.due) {
@@ -102,7 +102,7 @@ func (s *shape) maybeStuck() (count int) {
 	return count
 }
 
-// supposeInZones is placeInZones for pods that only their own shape counts.
+// supposeInZones is like placeInZones, but leaves the room free for other shapes.
 func (s *shape) supposeInZones(pods int) (unplaced int) {
 	unplaced, s.supposed = pods, map[*node]int{}
 	for _, n := range s.nodes {
@@ -114,7 +114,7 @@ func (s *shape) supposeInZones(pods int) (unplaced int) {
 	return unplaced
 }
 
-// placeInZones puts so many of the pods on the nodes, and returns how many find no room.
+// placeInZones puts that many of the shape's pods on the nodes, and returns how many find no room.
 func (s *shape) placeInZones(pods int) (unplaced int) {
 	unplaced = pods
 	for _, n := range s.nodes {
@@ -130,7 +130,7 @@ func (s *shape) placeInZones(pods int) (unplaced int) {
 // fitsANewNode tells whether an empty copy of one of its nodes would take the pod.
 func (s *shape) fitsANewNode() bool {
 	return slices.ContainsFunc(s.nodes, func(n *node) bool {
-		// The view remembers this verdict, and it spares most nodes the copy.
+		// This verdict is cached, and rules out most nodes without copying them.
 		if s.pod.Signature != nil && n.View.Check(fit.Question{Signature: s.pod.Signature}).Unresolvable {
 			return false
 		}
@@ -139,8 +139,8 @@ func (s *shape) fitsANewNode() bool {
 }
 
 // phantomSlots returns how many of the pods one state of a node holds by its
-// totals, if its zones take none. A refusal that passes by itself, or that is
-// for a limit on numafit's own work, is no ground for a new node.
+// totals, if its zones take none. It returns 0 if the refusal is transient, or comes
+// from a limit on numafit's own work: neither justifies a new node.
 func (s *shape) phantomSlots(n *node, state *placement.Node) int {
 	state, _ = state.FillUpTo(s.pod, s.supposed[n])
 	room, _ := s.pod.RoomInTotals(state)
@@ -155,7 +155,7 @@ func (s *shape) phantomSlots(n *node, state *placement.Node) int {
 }
 
 // fillPhantomSlots gives the shape a placeholder for each slot that the
-// placeholders of larger shapes have left, or as many as are spare.
+// placeholders of larger shapes have left, up to spare.
 func (s *shape) fillPhantomSlots(unplaced, spare int) {
 	slots, total := make([]int, len(s.nodes)), 0
 	for i, n := range s.nodes {
@@ -171,7 +171,7 @@ func (s *shape) fillPhantomSlots(unplaced, spare int) {
 	case unplaced+spare > total:
 		s.outcome, s.placeholders = capPlaceholders, spare
 	default:
-		// The slots that stayed open would swallow every pod.
+		// Too few placeholders to trigger a scale-up, so create none.
 		s.outcome = capPlaceholders
 	}
 	left := s.placeholders
