@@ -67,7 +67,7 @@ func (o *options) readWorkloads(other func(*manifest.Object) error) ([]*manifest
 	}
 	var workloads []*manifest.Workload
 	var skipped []error
-	err := manifest.Read(o.files, o.In, func(object *manifest.Object) error {
+	err := manifest.Read(o.files, o.In, nil, func(object *manifest.Object) error {
 		w, err := object.Workload()
 		switch {
 		case err != nil:

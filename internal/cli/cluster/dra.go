@@ -103,8 +103,8 @@ func (o *Objects) checkSavedDRA() {
 	}
 }
 
-// decodeDRA is decode for these kinds. It skips other objects.
-func (l *loader) decodeDRA(object *manifest.Object) (keep func() error) {
+// addDRA adds an object of resource.k8s.io, and skips any other.
+func (l *loader) addDRA(object *manifest.Object) error {
 	var header metav1.TypeMeta
 	if strings.HasPrefix(object.Kind, "Resource") || strings.HasPrefix(object.Kind, "Device") {
 		_ = object.Decode(&header) // The object's own decoding reports any fault.
@@ -112,13 +112,11 @@ func (l *loader) decodeDRA(object *manifest.Object) (keep func() error) {
 	// From v1beta2 on, the fields are those of v1.
 	group, version, _ := strings.Cut(cmp.Or(header.APIVersion, resourceapi.SchemeGroupVersion.String()), "/")
 	if group != resourceapi.GroupName {
-		return func() error { return nil }
+		return nil
 	}
 	if version != "v1" && version != "v1beta2" && object.Kind != "DeviceTaintRule" {
-		return func() error {
-			l.DRA.Unread = fmt.Errorf("the files have %.64s, and only v1 is read", header.APIVersion)
-			return nil
-		}
+		l.DRA.Unread = fmt.Errorf("the files have %.64s, and only v1 is read", header.APIVersion)
+		return nil
 	}
 
 	switch d := &l.DRA; object.Kind {
@@ -139,7 +137,7 @@ func (l *loader) decodeDRA(object *manifest.Object) (keep func() error) {
 			resourcedefaults.SetObjectDefaults_ResourceClaimTemplate(template)
 		})
 	}
-	return func() error { return nil }
+	return nil
 }
 
 // Manifests collects the claims, templates and classes that would be applied with some workloads.
@@ -151,7 +149,7 @@ func NewManifests(namespace string) *Manifests {
 }
 
 // Add skips objects of other kinds.
-func (m *Manifests) Add(object *manifest.Object) error { return m.decodeDRA(object)() }
+func (m *Manifests) Add(object *manifest.Object) error { return m.addDRA(object) }
 
 // ApplyTo adds the objects to a cluster. A claim that exists stays as it is, with its devices.
 func (m *Manifests) ApplyTo(c *Cluster) {

@@ -97,7 +97,7 @@ func (c *Client) Fetch(ctx context.Context, q Query) (*Objects, error) {
 		c.Progress.Showf("Reading pods: %d", len(o.Pods))
 	}
 	err = each(ctx, c.Core.Nodes().List, byName, func(node *v1.Node) {
-		t.trimNode(node)
+		trimNode(node)
 		o.Nodes = append(o.Nodes, node)
 		c.Progress.Showf("Reading nodes: %d", len(o.Nodes))
 	})

@@ -22,8 +22,7 @@ import (
 // counts. Kinds that have no bearing are skipped.
 func Load(paths []string, stdin io.Reader, progress *term.Progress) (*Objects, error) {
 	l := &loader{Objects: &Objects{Time: savedAt(paths)}, index: map[objectKey]int{}, namespace: metav1.NamespaceDefault}
-	reader := manifest.Reader{Stdin: stdin, Decode: l.decode, Unused: unused, Progress: progress}
-	if err := reader.Read(paths); err != nil {
+	if err := manifest.Read(paths, stdin, progress, l.add); err != nil {
 		return nil, err
 	}
 
@@ -54,24 +53,24 @@ type loader struct {
 	namespace string
 }
 
-// decode is a manifest.Decoder: it runs for many objects at once, and only the
-// function that it returns may change the loader's Objects.
-func (l *loader) decode(object *manifest.Object) (keep func() error) {
+func (l *loader) add(object *manifest.Object) error {
 	switch object.Kind {
 	case "Node":
-		return into(l, object, &l.Nodes, l.trimNode)
+		return into(l, object, &l.Nodes, trimNode)
 	case "NodeResourceTopology":
 		var t topologywatch.Object
 		t.Fault = object.Decode(&t.NodeResourceTopology) // As in the scheduler, it affects only its own node.
 		t.Name = object.Name
-		return put(l, object, &l.NRTs, l.decoder.Decode(&t), nil)
+		return put(l, object, &l.NRTs, l.decoder.Decode(&t))
 	case "Pod":
-		templates, err := object.Templates()
-		pod := templates[0].Pod
+		pod, err := object.Pod()
+		if err != nil {
+			return err
+		}
 		pod.Namespace = cmp.Or(pod.Namespace, metav1.NamespaceDefault)
 		pod.UID = cmp.Or(pod.UID, types.UID(pod.Namespace+"/"+pod.Name))
 		l.trimPod(pod)
-		return put(l, object, &l.Pods, pod, err)
+		return put(l, object, &l.Pods, pod)
 	case "Namespace":
 		return into(l, object, &l.Namespaces, nil)
 	case "Event":
@@ -81,36 +80,34 @@ func (l *loader) decode(object *manifest.Object) (keep func() error) {
 			budget.Namespace = cmp.Or(budget.Namespace, metav1.NamespaceDefault)
 		})
 	}
-	return l.decodeDRA(object)
+	return l.addDRA(object)
 }
 
-// into decodes an object for a list, and passes it through edit if that is set.
-func into[T any](l *loader, object *manifest.Object, list *[]*T, edit func(*T)) (keep func() error) {
+// into decodes an object, passes it through edit if that is set, and puts it into a list.
+func into[T any](l *loader, object *manifest.Object, list *[]*T, edit func(*T)) error {
 	item := new(T)
-	err := object.Decode(item)
+	if err := object.Decode(item); err != nil {
+		return err
+	}
 	if edit != nil {
 		edit(item)
 	}
-	return put(l, object, list, item, err)
+	return put(l, object, list, item)
 }
 
-// put returns a function that appends an object's item to a list, or replaces the
-// earlier one of that name. If the object could not be decoded, it returns why.
-func put[T any](l *loader, object *manifest.Object, list *[]T, item T, fault error) (keep func() error) {
-	return func() error {
-		key := objectKey{object.Kind, object.Namespace, object.Name}
-		switch i, seen := l.index[key]; {
-		case object.Name == "":
-			return object.Errorf("the %s has no name", object.Kind)
-		case fault != nil:
-			return fault
-		case seen:
-			(*list)[i] = item
-		default:
-			l.index[key], *list = len(*list), append(*list, item)
-		}
+// put appends an object's item to a list, or replaces the earlier one of that name.
+func put[T any](l *loader, object *manifest.Object, list *[]T, item T) error {
+	if object.Name == "" {
+		return object.Errorf("the %s has no name", object.Kind)
+	}
+	key := objectKey{object.Kind, object.Namespace, object.Name}
+	if i, seen := l.index[key]; seen {
+		(*list)[i] = item
 		return nil
 	}
+	l.index[key] = len(*list)
+	*list = append(*list, item)
+	return nil
 }
 
 // savedAt is the moment that the files show, from which ages are measured.

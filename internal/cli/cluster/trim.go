@@ -1,45 +1,26 @@
 package cluster
 
 import (
+	"hash/maphash"
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/numafit/numafit/internal/cli/manifest"
 )
 
 // Most of a large cluster's bytes are in fields that no answer depends on. They
 // are dropped as each object is read.
 
-// unused are those of the dropped fields that need not even be decoded from a file.
-var unused = []manifest.Unused{
-	manifest.FieldsOfType[[]metav1.ManagedFieldsEntry](),
-	manifest.FieldsOfType[[]v1.ContainerImage](),
-	manifest.FieldsOfType[[]v1.EnvVar](),
-	manifest.FieldsOfType[[]v1.VolumeMount](),
-	manifest.FieldsOfType[[]v1.VolumeMountStatus](),
-	manifest.FieldsOfType[*v1.Probe](),
-	manifest.FieldsOfType[*v1.SecurityContext](),
-	manifest.FieldsOfType[*v1.ProjectedVolumeSource](),
-	manifest.FieldsOfType[*v1.ContainerUser](),
-	manifest.FieldsOfType[*v1.ConfigMapVolumeSource](),
-	manifest.FieldsOfType[*v1.SecretVolumeSource](),
-	manifest.FieldsOfType[*v1.PodSecurityContext](),
-	manifest.FieldsOfType[[]v1.PodIP](),
-	manifest.FieldsOfType[[]v1.HostIP](),
+func trimNode(node *v1.Node) {
+	node.ManagedFields, node.Status.Images = nil, nil
 }
 
-// trimmer drops the fields, and has pods share their equal maps. So a pod must be
-// copied deeply before it is changed. It is safe for concurrent use.
+// trimmer drops the fields of pods, and has pods share their equal maps. So a pod
+// must be copied deeply before it is changed.
 type trimmer struct {
 	amounts sharedMaps[v1.ResourceList, v1.ResourceName, resource.Quantity]
 	strings sharedMaps[map[string]string, string, string]
-}
-
-func (*trimmer) trimNode(node *v1.Node) {
-	node.ManagedFields, node.Status.Images = nil, nil
 }
 
 func (t *trimmer) trimPod(pod *v1.Pod) {
@@ -78,4 +59,34 @@ func (t *trimmer) shareResources(r *v1.ResourceRequirements) {
 		t.amounts.share(&r.Requests)
 		t.amounts.share(&r.Limits)
 	}
+}
+
+// sharedMaps finds an earlier map with the same entries. A small map takes 300 to
+// 700 bytes, a container has five, and most of a cluster's are equal to many others.
+type sharedMaps[M ~map[K]V, K, V comparable] struct {
+	byHash map[uint64]M
+}
+
+var hashSeed = maphash.MakeSeed()
+
+// share replaces a map with an equal one that was shared before, if there is one.
+func (s *sharedMaps[M, K, V]) share(m *M) {
+	if len(*m) == 0 {
+		return
+	}
+	if s.byHash == nil {
+		s.byHash = map[uint64]M{}
+	}
+	type entry struct {
+		key   K
+		value V
+	}
+	var hash uint64
+	for key, value := range *m {
+		hash += maphash.Comparable(hashSeed, entry{key, value}) // A sum does not depend on the order.
+	}
+	if earlier := s.byHash[hash]; maps.Equal(earlier, *m) {
+		*m = earlier
+	}
+	s.byHash[hash] = *m
 }

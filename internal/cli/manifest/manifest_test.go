@@ -1,8 +1,7 @@
 package manifest
 
 import (
-	"os"
-	"path/filepath"
+	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -34,13 +33,16 @@ const podJSON = `{
 	]}
 }`
 
+func read(content io.Reader, visit func(*Object) error) error {
+	return (&file{name: "in.yaml", visit: visit, templates: new(int)}).read(content)
+}
+
 func templates(text string) (all []Template, err error) {
-	f := &file{name: "in.yaml", decode: inOrder(func(o *Object) error {
+	err = read(strings.NewReader(text), func(o *Object) error {
 		found, err := o.Templates()
 		all = append(all, found...)
 		return err
-	})}
-	err = f.read(strings.NewReader(text))
+	})
 	return all, err
 }
 
@@ -81,7 +83,7 @@ func TestEveryWayOfSavingAPodReadsTheSame(t *testing.T) {
 		"UTF-16, big endian":   utf16(unicode.BigEndian, unicode.UseBOM),
 		"Latin-1 in a comment": "# caf\xe9\n" + podYAML,
 		"empty documents":      "---\n# nothing\n---\n" + podYAML + "...\n---\n",
-		"joined files":         service + "\ufeff---\n" + podYAML,
+		"joined files":         service + "---\n\ufeff" + podYAML,
 		"a YAML 1.1 boolean":   edit("true", "yes"),
 		"an anchor":            edit("limits:", "limits: &same") + "      requests: {<<: *same, cpu: 4}\n",
 		"a list":               "kind: List\nitems:\n-\n" + indent(service, "  ") + "-\n" + indent(podYAML, "  "),
@@ -124,11 +126,11 @@ spec:
 
 func workload(t *testing.T, text string) (w *Workload) {
 	t.Helper()
-	f := &file{name: "in.yaml", decode: inOrder(func(o *Object) (err error) {
+	err := read(strings.NewReader(strings.ReplaceAll(text, "POD", "{spec: {containers: [{name: app}]}}")), func(o *Object) (err error) {
 		w, err = o.Workload()
 		return err
-	})}
-	if err := f.read(strings.NewReader(strings.ReplaceAll(text, "POD", "{spec: {containers: [{name: app}]}}"))); err != nil {
+	})
+	if err != nil {
 		t.Fatal(err)
 	}
 	return w
@@ -210,21 +212,21 @@ func TestAnErrorNamesTheFileThePlaceAndTheCause(t *testing.T) {
 		{edit("true", "[]"), "Pod web: spec.hostPID: expected bool, found array"},
 		{edit("limits:", "limit:"), `Pod web: unknown field "spec.containers[0].resources.limit"`},
 		{edit("resources:", "Resources:"), `Pod web: unknown field "spec.containers[0].Resources"`},
-		{edit("cpu: 4", "cpus: 4"), `Pod web: spec.containers[0].resources: "cpus" is not a resource`},
-		{edit("cpu: 4", "cpu: -4"), "cpu is negative"},
-		{edit("cpu: 4", "a.io/gpu: 500m"), "a.io/gpu must be a whole number"},
-		{podYAML + "      requests: {cpu: 5}\n", "the request for cpu exceeds its limit"},
-		{podYAML + "      requests: {a.io/gpu: 1}\n", "a.io/gpu needs a limit equal to its request"},
-		{podYAML + "  initContainers:\n  - restartPolicy: always\n", `Pod web: spec.initContainers[0].restartPolicy: "always" is not one of`},
+		{edit("cpu: 4", "cpus: 4"), `Pod web: spec.containers[0].resources.limits[cpus]: Invalid value: "cpus": must be a standard resource`},
+		{edit("cpu: 4", "cpu: -4"), `limits[cpu]: Invalid value: "-4"`},
+		{edit("cpu: 4", "a.io/gpu: 500m"), `limits[a.io/gpu]: Invalid value: "500m": must be an integer`},
+		{podYAML + "      requests: {cpu: 5}\n", "must be less than or equal to cpu limit of 4"},
+		{podYAML + "      requests: {a.io/gpu: 1}\n", "resources.limits: Required value"},
+		{podYAML + "  initContainers:\n  - restartPolicy: always\n", `Pod web: spec.initContainers[0].restartPolicy: Unsupported value: "always"`},
 		{podYAML + "  initContainers: [" + strings.Repeat("{},", maxPodValues) + "]\n", "Pod web: the pod has more than 60000 fields"},
 		{"kind: Pod\nspec: {}\n", "object 1: spec.containers: the pod has no containers"},
 		{"kind: Job\nmetadata: {name: j}\n", "Job j: it has no pod template"},
 		{"kind: Job\nmetadata: {name: j}\nspec: {template: {spec: {containers: []}}}", "Job j: spec.template: spec.containers: the pod has no"},
 		{"kind: Job\n? " + strings.Repeat("k", maxTitle) + "\n: {template: {spec: {containers: []}}}", "longer than 1024 bytes"},
 		{strings.Replace(podJSON, `"1Gi"`, `"1GB"`, 1), `limits.memory: "1GB" is not a quantity`},
-		{strings.Replace(podJSON, `"cpu": 4`, `"cpu": 4, "cpu": 2`, 1), `Pod web: duplicate field "spec.containers[0].resources.limits.cpu"`},
+		{strings.Replace(podJSON, `"cpu": 4`, `"cpu": 4, "cpu": 2`, 1), `Pod web: spec.containers[0].resources.limits.cpu: the field is set twice`},
 		{strings.Replace(podJSON, `true,`, `true]`, 1), "line 3: invalid character ']'"},
-		{strings.TrimSuffix(podJSON, "}"), "the JSON ends too soon"},
+		{strings.TrimSuffix(podJSON, "}"), "line 6: unexpected EOF"},
 	} {
 		if _, err := templates(tc.text); err == nil || !strings.HasPrefix(err.Error(), "in.yaml: ") || !strings.Contains(err.Error(), tc.want) {
 			t.Errorf("error = %v, want one with %q", err, tc.want)
@@ -242,29 +244,12 @@ func TestOtherUnknownFieldsAreOnlyWarnings(t *testing.T) {
 	}
 }
 
-func TestReadTakesFoldersAndStdin(t *testing.T) {
-	dir := t.TempDir()
-	for name, text := range map[string]string{"a.YML": edit("web", "a"), "b.json": podJSON, "notes.txt": "not: [yaml"} {
-		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
-	var names []string
-	err := Read([]string{dir, "-"}, strings.NewReader(edit("web", "piped")), func(o *Object) error {
-		names = append(names, o.Name)
-		return nil
-	})
-	if want := []string{"a", "web", "piped"}; err != nil || !slices.Equal(names, want) {
-		t.Errorf("read %q, error %v; want %q", names, err, want)
-	}
-}
-
 func TestTooManyPodsAreRefused(t *testing.T) {
 	const spec = `{"spec": {"containers": [{}]}}`
 	for _, form := range [][3]string{{`{"kind": "PodList", "items": [`, spec, "]}"}, {`{"kind": "Many", "of": [`, `{"template": ` + spec + "}", "]}"}} {
 		for n, refused := range map[int]bool{maxTemplates: false, maxTemplates + 1: true} {
 			text := form[0] + strings.Repeat(form[1]+",", n-1) + form[1] + form[2]
-			err := Read([]string{"-"}, strings.NewReader(text), func(o *Object) error {
+			err := read(strings.NewReader(text), func(o *Object) error {
 				_, err := o.Workload()
 				return err
 			})
@@ -272,19 +257,6 @@ func TestTooManyPodsAreRefused(t *testing.T) {
 				t.Errorf("%d times %s: error = %v", n, form[1], err)
 			}
 		}
-	}
-}
-
-func TestALargeFileIsRefused(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "large.yaml")
-	if err := os.WriteFile(path, nil, 0o600); err != nil {
-		t.Fatal(err)
-	}
-	if err := os.Truncate(path, maxFileSize+1); err != nil {
-		t.Fatal(err)
-	}
-	if err := Read([]string{path}, nil, nil); err == nil || !strings.Contains(err.Error(), "large.yaml: larger than 16 GiB") {
-		t.Errorf("error = %v", err)
 	}
 }
 

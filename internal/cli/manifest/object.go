@@ -1,88 +1,118 @@
 package manifest
 
 import (
-	"encoding/json"
+	"cmp"
 	"errors"
 	"fmt"
-	"reflect"
+	"regexp"
+	"slices"
 	"strings"
 
-	jsonv2 "github.com/go-json-experiment/json"
-	kjson "sigs.k8s.io/json"
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/numafit/numafit/internal/input/quantity"
 	"github.com/numafit/numafit/internal/input/textfile"
 )
 
-// Object is one Kubernetes object of a file, not yet decoded. It can be decoded
-// only until the next object is visited, since its memory is then used again.
+// maxListDepth bounds lists inside lists, since each level is scanned again.
+const maxListDepth = 4
+
+// Object is one Kubernetes object of a file, not yet decoded. It is valid only
+// while it is being visited, since its memory is then used again.
 type Object struct {
 	Kind, Namespace, Name string
 
-	file string
-	// position counts the file's objects from 1.
-	position int
+	file *file
 	// stored is set for an object that comes from an API server.
 	stored bool
-	data   json.RawMessage
-	// lean is set for an object of a large file.
-	lean jsonv2.Options
-	// templates, if set, counts the pods and templates that were taken from all objects.
-	templates *int
+	data   []byte
+	// position counts the file's objects from 1.
+	position int
 }
 
 // Errorf returns an error that names the file and the object.
 func (o *Object) Errorf(format string, args ...any) error {
 	err := fmt.Errorf(format, args...)
 	if o.Name == "" {
-		return fmt.Errorf("%s: object %d: %w", o.file, o.position, err)
+		return fmt.Errorf("%s: object %d: %w", o.file.name, o.position, err)
 	}
-	return fmt.Errorf("%s: %.64s %.253s: %w", o.file, o.Kind, o.Name, err)
+	return fmt.Errorf("%s: %.64s %.253s: %w", o.file.name, o.Kind, o.Name, err)
 }
 
 // Decode fills in a typed object. It skips unknown fields, which a newer
 // cluster may have written.
 func (o *Object) Decode(into any) error {
-	if o.decodeLean(into) {
-		return nil
-	}
-	if _, err := decode(o.data, into); err != nil {
+	if err := quantity.Unmarshal(o.data, into); err != nil {
 		return o.Errorf("%w", err)
 	}
 	return nil
 }
 
-// decode returns the paths of unknown fields. A field that is given twice is an error.
-func decode(data []byte, into any) (unknown []string, err error) {
-	if err := textfile.CheckDepth(data); err != nil {
-		return nil, err
-	}
-	strict, err := quantity.UnmarshalStrict(data, into)
-	if err != nil {
-		return nil, reword(err)
-	}
-	for _, err := range strict {
-		field, ok := errors.AsType[kjson.FieldError](err)
-		if !ok || !strings.HasPrefix(err.Error(), "unknown field") {
-			return nil, fmt.Errorf("%.300s", err.Error())
-		}
-		unknown = append(unknown, field.FieldPath())
-	}
-	return unknown, nil
+// header is what all objects and lists have in common.
+type header struct {
+	Kind     string `json:"kind"`
+	Metadata struct {
+		Namespace    string `json:"namespace"`
+		Name         string `json:"name"`
+		GenerateName string `json:"generateName"`
+		UID          string `json:"uid"`
+	} `json:"metadata"`
+	Items jsontext.Value `json:"items"`
 }
 
-// reword takes Go's type names out of the error for a value of the wrong type.
-func reword(err error) error {
-	wrong, ok := errors.AsType[*json.UnmarshalTypeError](err)
-	if !ok {
-		return err
+func readHeader(data []byte) (h header, err error) {
+	switch data[0] {
+	case '{':
+		err = cmp.Or(quantity.Unmarshal(data, &h), textfile.CheckDepth(data))
+	case '[':
+		h.Kind, h.Items = "List", data
+	default:
+		err = errors.New("expected a Kubernetes object, as kubectl get -o yaml writes it")
 	}
-	want := wrong.Type.Kind().String()
-	switch wrong.Type.Kind() {
-	case reflect.Struct, reflect.Map:
-		want = "object"
-	case reflect.Slice:
-		want = "array"
+	return h, err
+}
+
+// add visits the object in data, or its items if it is a list or an array.
+// listKind is the kind of the list around it: the API server's PodList does not
+// repeat "Pod" in each item.
+func (f *file) add(data []byte, listKind string, depth int) error {
+	h, err := readHeader(data)
+	o := &Object{
+		Kind:      cmp.Or(h.Kind, strings.TrimSuffix(listKind, "List")),
+		Namespace: h.Metadata.Namespace, Name: cmp.Or(h.Metadata.Name, h.Metadata.GenerateName),
+		file: f, stored: h.Metadata.UID != "", data: data, position: f.visited + 1,
 	}
-	return fmt.Errorf("%s: expected %s, found %.64s", wrong.Field, want, wrong.Value)
+	switch {
+	case err != nil:
+		return o.Errorf("%w", err)
+	case o.Kind == "":
+		return o.Errorf("the object has no kind; is the file cut short?")
+	case misspelt(o.Kind):
+		return o.Errorf("%.64q is not a kind; check its spelling and case", o.Kind)
+	case !strings.HasSuffix(o.Kind, "List") || h.Items == nil:
+		f.visited++
+		return f.visit(o)
+	case depth == maxListDepth:
+		return o.Errorf("lists are nested more than %d deep", maxListDepth)
+	}
+
+	var items []jsontext.Value
+	if json.Unmarshal(h.Items, &items, jsontext.AllowDuplicateNames(true)) != nil {
+		return o.Errorf("items is not a list")
+	}
+	for _, item := range items {
+		if err := f.add(item, o.Kind, depth+1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var kindPattern = regexp.MustCompile(`^[A-Z][A-Za-z0-9]*$`)
+
+// misspelt catches kinds that would otherwise be skipped as of no interest.
+func misspelt(kind string) bool {
+	return !kindPattern.MatchString(kind) || slices.ContainsFunc([]string{"List", "Node", "NodeResourceTopology", "Pod"},
+		func(known string) bool { return kind != known && strings.EqualFold(kind, known) })
 }

@@ -5,7 +5,7 @@ package manifest
 
 import (
 	"bufio"
-	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -13,69 +13,43 @@ import (
 	"slices"
 	"strings"
 
-	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/numafit/numafit/internal/cli/term"
 	"github.com/numafit/numafit/internal/input/textfile"
 )
 
 const (
-	// maxParsedWhole bounds the text that is parsed in one piece, which takes many
-	// times its size in memory.
-	maxParsedWhole = 64 << 20
-	// A file up to smallFile is parsed in one piece, unless it has manyDocuments,
-	// for each of which a parser is set up.
-	smallFile     = 1 << 20
-	manyDocuments = 5000
+	// streamFrom is the size from which JSON is read one item at a time.
+	streamFrom = 1 << 20
+	// maxInMemory bounds a YAML file, and one object of a JSON stream. Parsing
+	// either takes many times its size in memory.
+	maxInMemory = 128 << 20
 	// maxFileSize is over twice what kubectl get -o json writes for 5,000 nodes and
 	// 150,000 pods, even as UTF-16.
 	maxFileSize = 16 << 30
 )
 
 var (
-	errTooLarge       = fmt.Errorf("larger than %d GiB; save fewer objects in each file", maxFileSize>>30)
-	errObjectTooLarge = fmt.Errorf("an object is larger than %d MiB, and is not a list as kubectl get writes it", maxParsedWhole>>20)
+	errYAMLTooLarge   = fmt.Errorf("YAML is read up to %d MiB; save the objects with kubectl get -o json, or in several files", maxInMemory>>20)
+	errObjectTooLarge = fmt.Errorf("an object is larger than %d MiB, and is not a list as kubectl get writes it", maxInMemory>>20)
+	errFileTooLarge   = fmt.Errorf("larger than %d GiB; save fewer objects in each file", maxFileSize>>30)
 )
 
 // Read calls visit for each object in paths, in order and with lists flattened,
 // and stops at the first error. A path is a file, a folder of .yaml, .yml and
-// .json files, or "-" for stdin.
-func Read(paths []string, stdin io.Reader, visit func(*Object) error) error {
-	templates := 0
-	return (&Reader{Stdin: stdin, Decode: inOrder(func(o *Object) error {
-		o.templates = &templates
-		return visit(o)
-	})}).Read(paths)
-}
-
-// Decoder handles an object in two steps. The Decoder itself is called for many
-// objects at once, so it must change nothing that they share. The functions that
-// it returns are called one by one, in the order of the objects.
-type Decoder func(*Object) (keep func() error)
-
-func inOrder(visit func(*Object) error) Decoder {
-	return func(o *Object) func() error { return func() error { return visit(o) } }
-}
-
-// Reader is Read for a saved cluster, which may be very large and have any number of pods.
-type Reader struct {
-	Stdin  io.Reader
-	Decode Decoder
-	// Unused fields may be left empty and unchecked by Object.Decode and Object.Templates.
-	Unused   []Unused
-	Progress *term.Progress
-}
-
-// Read reads the paths, as the function Read does.
-func (r *Reader) Read(paths []string) error {
-	lean := leanOptions(r.Unused)
+// .json files, or "-" for stdin. Progress may be nil.
+func Read(paths []string, stdin io.Reader, progress *term.Progress, visit func(*Object) error) error {
+	templates := new(int)
 	for _, path := range paths {
-		files, err := expand(path)
+		names, err := expand(path)
 		if err != nil {
 			return err
 		}
-		for _, name := range files {
-			if err := r.readFile(&file{name: name, decode: r.Decode, lean: lean}); err != nil {
+		for _, name := range names {
+			f := &file{name: name, visit: visit, templates: templates}
+			if err := f.open(stdin, progress); err != nil {
 				return err
 			}
 		}
@@ -103,24 +77,125 @@ func expand(path string) ([]string, error) {
 	return files, nil
 }
 
-func (r *Reader) readFile(f *file) error {
+// file is the state of reading one file.
+type file struct {
+	name  string
+	visit func(*Object) error
+	// visited counts the file's objects, so that an error can point to one with no name.
+	visited int
+	// templates counts the pods and templates that were taken from all files.
+	templates *int
+}
+
+func (f *file) wrap(err error) error { return fmt.Errorf("%s: %w", f.name, err) }
+
+// open reads the file, or stdin if its name is "-".
+func (f *file) open(stdin io.Reader, progress *term.Progress) error {
 	if f.name == "-" {
 		f.name = "stdin"
-		return f.read(&meter{source: r.Stdin, name: f.name, progress: r.Progress})
+		return f.read(&meter{source: stdin, name: f.name, progress: progress})
 	}
 	content, err := os.Open(f.name)
 	if err != nil {
 		return err
 	}
 	defer content.Close()
-	m := &meter{source: content, name: filepath.Base(f.name), progress: r.Progress}
+	m := &meter{source: content, name: filepath.Base(f.name), progress: progress}
 	if info, err := content.Stat(); err == nil {
 		m.size = info.Size()
 	}
-	if m.size > maxFileSize {
-		return f.wrap(errTooLarge)
-	}
 	return f.read(m)
+}
+
+func (f *file) read(content io.Reader) error {
+	text := bufio.NewReaderSize(textfile.NewReader(content), streamFrom)
+	head, _ := text.Peek(streamFrom) // The next read repeats any error.
+	if opening := jsontext.Value(head).Kind(); len(head) == streamFrom && (opening == '{' || opening == '[') {
+		return f.stream(text)
+	}
+
+	whole, err := io.ReadAll(io.LimitReader(text, maxInMemory+1))
+	if err != nil {
+		return f.wrap(err)
+	}
+	if len(whole) > maxInMemory {
+		return f.wrap(errYAMLTooLarge)
+	}
+	documents, err := textfile.Documents(whole)
+	if err != nil {
+		return f.wrap(err)
+	}
+	if len(documents) == 0 {
+		return f.wrap(errors.New("the file is empty"))
+	}
+	for _, document := range documents {
+		if err := f.add(document, "", 0); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// item is an element of a streamed list. It takes no memory, since decoding it visits it.
+type item struct{}
+
+// streamed is a top-level value of a JSON stream.
+type streamed struct {
+	Kind  string         `json:"kind,omitzero"`
+	Items []item         `json:"items,omitzero"`
+	Rest  jsontext.Value `json:",embed"`
+}
+
+// stream reads a series of JSON lists, arrays and objects, with one item in memory at a time.
+func (f *file) stream(text io.Reader) error {
+	// The window opens again after each object, so it bounds the size of one.
+	window := &io.LimitedReader{R: text, N: maxInMemory}
+	// add refuses a repeated field, and can name the object.
+	decoder := jsontext.NewDecoder(window, jsontext.AllowDuplicateNames(true))
+
+	var value streamed
+	var itemErr error
+	visitItems := json.WithUnmarshalers(json.UnmarshalFunc(func(data []byte, _ *item) error {
+		window.N, itemErr = maxInMemory, f.add(data, value.Kind, 1)
+		return itemErr
+	}))
+	for {
+		window.N, value = maxInMemory, streamed{}
+		var into any = &value
+		if decoder.PeekKind() == '[' {
+			into = &value.Items
+		}
+		switch err := json.UnmarshalDecode(decoder, into, visitItems); {
+		case itemErr != nil:
+			return itemErr
+		case window.N == 0:
+			return f.wrap(errObjectTooLarge)
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return fmt.Errorf("%s: after object %d: %w", f.name, f.visited, describe(err))
+		case value.Items != nil || value.Kind == "" && value.Rest == nil:
+			continue // A list, whose items have been visited, or null.
+		}
+		object, err := json.Marshal(value, jsontext.AllowDuplicateNames(true))
+		if err != nil {
+			return f.wrap(err)
+		}
+		if err := f.add(object, "", 0); err != nil {
+			return err
+		}
+	}
+}
+
+// describe words a fault in a JSON stream without Go's type names.
+func describe(err error) error {
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return fmt.Errorf("byte %d: %w", syntax.ByteOffset+1, syntax.Err)
+	}
+	if wrong, ok := errors.AsType[*json.SemanticError](err); ok && wrong.Err == nil {
+		return fmt.Errorf("byte %d: expected an object or a list, as kubectl get -o json writes it", wrong.ByteOffset+1)
+	}
+	return err
 }
 
 // meter shows how much of a file has been read, and refuses more than maxFileSize.
@@ -134,82 +209,14 @@ type meter struct {
 
 func (m *meter) Read(p []byte) (int, error) {
 	n, err := m.source.Read(p)
-	switch m.done += int64(n); {
-	case m.done > maxFileSize:
-		return 0, errTooLarge
+	m.done += int64(n)
+	switch {
+	case max(m.size, m.done) > maxFileSize:
+		return 0, errFileTooLarge
 	case m.size > 0:
 		m.progress.Showf("Reading %s: %d of %d MiB", m.name, m.done>>20, m.size>>20)
 	default:
 		m.progress.Showf("Reading %s: %d MiB", m.name, m.done>>20)
 	}
 	return n, err
-}
-
-// file is the state of reading one file.
-type file struct {
-	name   string
-	decode Decoder
-	lean   jsonv2.Options
-	// position counts objects, so that an error can point to one with no name.
-	position int
-	// taken is how many objects an earlier try at the file has kept.
-	taken int
-	// refused is set once the Decoder has refused an object.
-	refused bool
-}
-
-func (f *file) wrap(err error) error { return fmt.Errorf("%s: %w", f.name, err) }
-
-// keep calls what the Decoder returned for the next object.
-func (f *file) keep(keep func() error) error {
-	if f.position++; f.position <= f.taken {
-		return nil
-	}
-	err := keep()
-	f.refused = err != nil
-	return err
-}
-
-func (f *file) read(r io.Reader) error {
-	text := textfile.NewReader(bufio.NewReaderSize(r, 64<<10))
-	head, err := io.ReadAll(io.LimitReader(text, maxParsedWhole+1))
-	cut := cutterFor(head)
-	switch {
-	case err != nil:
-		return f.wrap(err)
-	case len(head) <= smallFile && bytes.Count(head, separator) < manyDocuments:
-		return f.readWhole(head)
-	case len(head) > maxParsedWhole:
-		return f.readPieces(cut(io.MultiReader(bytes.NewReader(head), text)))
-	}
-	if err := f.readPieces(cut(bytes.NewReader(head))); f.refused || err == nil && f.position > 0 {
-		return err
-	}
-	// Not all files can be cut: an alias may refer to another item, and a list's
-	// items may leave their kind to a line at its end.
-	f.taken, f.position = f.position, 0
-	return f.readWhole(head)
-}
-
-func cutterFor(head []byte) func(io.Reader) cutter {
-	if start := bytes.TrimSpace(head); len(start) > 0 && (start[0] == '{' || start[0] == '[') {
-		return cutJSON
-	}
-	return cutYAML
-}
-
-func (f *file) readWhole(text []byte) error {
-	documents, err := textfile.Documents(text)
-	if err != nil {
-		return f.wrap(err)
-	}
-	if len(documents) == 0 {
-		return fmt.Errorf("%s: the file is empty", f.name)
-	}
-	for _, document := range documents {
-		if err := f.add(document, "", 0); err != nil {
-			return err
-		}
-	}
-	return nil
 }

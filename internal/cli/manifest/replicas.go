@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"errors"
 	"math"
 
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/kubectl/pkg/util/deployment"
 	"k8s.io/utils/ptr"
 	kjson "sigs.k8s.io/json"
 )
@@ -65,15 +67,12 @@ func (o *Object) Workload() (*Workload, error) {
 	return w, nil
 }
 
-// keepsOldPods follows ResolveFenceposts in pkg/controller/deployment/util. The
-// default maxUnavailable of 25% rounds down, and so is 0 below four replicas.
+// keepsOldPods tells whether a rollout may have no pod unavailable. The default of
+// 25% rounds down, and so is 0 below four replicas.
 func keepsOldPods(s *appsv1.DeploymentStrategy, replicas int) bool {
-	update := ptr.Deref(s.RollingUpdate, appsv1.RollingUpdateDeployment{})
-	resolve := func(value *intstr.IntOrString, roundUp bool) int {
-		n, _ := intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(value, intstr.FromString("25%")), replicas, roundUp)
-		return n
-	}
-	return s.Type != appsv1.RecreateDeploymentStrategyType && resolve(update.MaxUnavailable, false) == 0 && resolve(update.MaxSurge, true) > 0
+	update, quarter := ptr.Deref(s.RollingUpdate, appsv1.RollingUpdateDeployment{}), new(intstr.FromString("25%"))
+	_, unavailable, err := deployment.ResolveFenceposts(cmp.Or(update.MaxSurge, quarter), cmp.Or(update.MaxUnavailable, quarter), int32(replicas))
+	return s.Type != appsv1.RecreateDeploymentStrategyType && err == nil && unavailable == 0
 }
 
 // copies is how many times the part of an object around a template is repeated.

@@ -2,128 +2,70 @@ package quantity
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
+	"strconv"
 	"strings"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"k8s.io/apimachinery/pkg/api/resource"
-	kjson "sigs.k8s.io/json"
 )
 
-// Unmarshal decodes JSON into a type that has resource.Quantity fields, with
-// the API server's case-sensitive decoder. It refuses the quantities that Parse
-// refuses, and names the field of a bad one. Unknown fields are skipped.
+// guard has the JSON decoder read each resource.Quantity with Parse.
+var guard = json.WithUnmarshalers(json.UnmarshalFunc(func(data []byte, q *resource.Quantity) (err error) {
+	if string(data) != "null" {
+		*q, err = Parse(string(bytes.TrimSpace(bytes.Trim(data, `"`))))
+	}
+	return err
+}))
+
+// Unmarshal decodes JSON into a type that may have resource.Quantity fields, and
+// refuses the quantities that Parse refuses. Like the API server, it matches names
+// by exact case. It skips unknown fields, and refuses a field that is set twice.
+// An error names the field.
 func Unmarshal(data []byte, into any) error {
-	return guarded(data, into, func() error { return kjson.UnmarshalCaseSensitivePreserveInts(data, into) })
-}
-
-// UnmarshalStrict is Unmarshal that also returns the fields that are unknown or
-// given twice, each as a sigs.k8s.io/json.FieldError.
-func UnmarshalStrict(data []byte, into any) (strict []error, err error) {
-	err = guarded(data, into, func() (err error) {
-		strict, err = kjson.UnmarshalStrict(data, into)
-		return err
-	})
-	return strict, err
-}
-
-// guarded runs decode if that is safe. Finding the quantities in data costs
-// more than decoding it, so that is done only if some word is out of range (it
-// may be a commit hash in a label), or to say which quantity the decoder refused.
-func guarded(data []byte, into any, decode func() error) error {
-	find := func() error {
-		decoder := json.NewDecoder(bytes.NewReader(data))
-		decoder.UseNumber()
-		return check(decoder, reflect.TypeOf(into), "")
+	err := json.Unmarshal(data, into, guard)
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok && errors.Is(err, jsontext.ErrDuplicateName) {
+		return fmt.Errorf("%s: the field is set twice", fieldPath(syntax.JSONPointer))
 	}
-	if hasWordOutOfRange(data) {
-		if err := find(); err != nil {
-			return err
-		}
-	}
-	err := decode()
-	if errors.Is(err, resource.ErrFormatWrong) || errors.Is(err, resource.ErrNumeric) || errors.Is(err, resource.ErrSuffix) {
-		if named := find(); named != nil {
-			return named
-		}
-	}
-	return err
-}
-
-// hasWordOutOfRange need not undo JSON's escapes, since Quantity.UnmarshalJSON
-// does not either.
-func hasWordOutOfRange(data []byte) bool {
-	endsWord := func(r rune) bool {
-		return (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && r != '+' && r != '-' && r != '.'
-	}
-	for word := range bytes.FieldsFuncSeq(data, endsWord) {
-		if outOfRange(word) {
-			return true
-		}
-	}
-	return false
-}
-
-// check reads the next JSON value, which is at path and would be decoded into a
-// t, and parses each quantity in it. A nil t stands for an unknown field.
-func check(decoder *json.Decoder, t reflect.Type, path string) error {
-	for t != nil && t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
-	if t == nil || t == reflect.TypeFor[resource.Quantity]() {
-		var raw json.RawMessage
-		if err := decoder.Decode(&raw); err != nil || t == nil || string(raw) == "null" {
-			return err
-		}
-		if _, err := Parse(strings.TrimSpace(strings.Trim(string(raw), `"`))); err != nil {
-			return fmt.Errorf("%s: %w", strings.TrimPrefix(path, "."), err)
-		}
-		return nil
-	}
-
-	opening, err := decoder.Token()
-	if _, nested := opening.(json.Delim); !nested {
+	wrong, ok := errors.AsType[*json.SemanticError](err)
+	if !ok {
 		return err
 	}
-	for i := 0; decoder.More(); i++ {
-		key, step := "", fmt.Sprintf("[%d]", i)
-		if opening == json.Delim('{') {
-			token, err := decoder.Token()
-			if err != nil {
-				return err
-			}
-			key, _ = token.(string)
-			step = fmt.Sprintf(".%.317s", key) // No valid resource name is longer.
-		}
-		if err := check(decoder, member(t, key), path+step); err != nil {
-			return err
-		}
+	path := fieldPath(wrong.JSONPointer)
+	switch {
+	case wrong.Err == nil:
+		return fmt.Errorf("%s: expected %s, found %s", path, typeName(wrong.GoType), kindNames[wrong.JSONKind])
+	case wrong.JSONValue != nil:
+		return fmt.Errorf("%s: expected %s, found %.64s", path, typeName(wrong.GoType), wrong.JSONValue)
 	}
-	_, err = decoder.Token()
-	return err
+	return fmt.Errorf("%s: %.300s", path, wrong.Err.Error())
 }
 
-// member returns the type of t's elements, or of its field with that JSON name.
-// It returns nil if there is none.
-func member(t reflect.Type, name string) reflect.Type {
+// fieldPath turns /spec/containers/0/name into spec.containers[0].name.
+func fieldPath(pointer jsontext.Pointer) string {
+	var path strings.Builder
+	for step := range pointer.Tokens() {
+		if index, err := strconv.Atoi(step); err == nil {
+			fmt.Fprintf(&path, "[%d]", index)
+		} else {
+			fmt.Fprintf(&path, ".%s", step)
+		}
+	}
+	return fmt.Sprintf("%.500s", strings.TrimPrefix(path.String(), "."))
+}
+
+var kindNames = map[jsontext.Kind]string{'{': "object", '[': "array", '"': "string", '0': "number", 't': "bool", 'f': "bool"}
+
+// typeName names a Go type as the author of a JSON file would.
+func typeName(t reflect.Type) string {
 	switch t.Kind() {
-	case reflect.Map, reflect.Slice, reflect.Array:
-		return t.Elem()
-	case reflect.Pointer:
-		return member(t.Elem(), name)
-	case reflect.Struct:
-		for field := range t.Fields() {
-			switch tag, _, _ := strings.Cut(field.Tag.Get("json"), ","); {
-			case tag == "" && field.Anonymous:
-				if found := member(field.Type, name); found != nil {
-					return found
-				}
-			case tag == name && tag != "", tag == "" && field.Name == name:
-				return field.Type
-			}
-		}
+	case reflect.Struct, reflect.Map:
+		return "object"
+	case reflect.Slice:
+		return "array"
 	}
-	return nil
+	return t.Kind().String()
 }

@@ -32,7 +32,7 @@ func TestUnmarshalNamesTheFieldOfABadQuantity(t *testing.T) {
 		{"in a map", `{"spec": {"containers": [{}, {"resources": {"limits": {"cpu": %q}}}]}}`, "spec.containers[1].resources.limits.cpu"},
 		{"behind an inlined struct and pointers", `{"spec": {"volumes": [{"emptyDir": {"sizeLimit": %q}}]}}`, "spec.volumes[0].emptyDir.sizeLimit"},
 		{"in a key that is given again", `{"spec": {"overhead": {"cpu": %q, "cpu": "1"}}}`, "spec.overhead.cpu"},
-		{"after a field of the wrong type", `{"kind": [{"a": 1e999}], "spec": {"overhead": {"cpu": " %s "}}}`, "spec.overhead.cpu"},
+		{"between spaces", `{"spec": {"overhead": {"cpu": " %s "}}}`, "spec.overhead.cpu"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			for _, text := range append([]string{"1GB", "1e1.5"}, costly...) {
@@ -53,10 +53,23 @@ func TestUnmarshalRefusesABareNumber(t *testing.T) {
 
 func TestTextThatOnlyLooksLikeAQuantityIsKept(t *testing.T) {
 	var pod v1.Pod
-	strict, err := UnmarshalStrict([]byte(`{"metadata": {"labels": {"cpu": "12e45678"}, "creationTimestamp": null},
+	err := Unmarshal([]byte(`{"metadata": {"labels": {"cpu": "12e45678"}, "creationTimestamp": null},
 		"spec": {"later": "1e-999999999", "overhead": {"cpu": 2, "memory": null}}}`), &pod)
-	if err != nil || pod.Labels["cpu"] != "12e45678" || pod.Spec.Overhead.Cpu().Value() != 2 || len(strict) != 1 {
-		t.Errorf("labels %v, overhead %v, strict %v, error %v", pod.Labels, pod.Spec.Overhead, strict, err)
+	if err != nil || pod.Labels["cpu"] != "12e45678" || pod.Spec.Overhead.Cpu().Value() != 2 {
+		t.Errorf("labels %v, overhead %v, error %v", pod.Labels, pod.Spec.Overhead, err)
+	}
+}
+
+func TestUnmarshalNamesOtherFaultsWithoutGosTypes(t *testing.T) {
+	for text, want := range map[string]string{
+		`{"spec": {"containers": {}}}`:         "spec.containers: expected array, found object",
+		`{"spec": {"containers": ["a"]}}`:      "spec.containers[0]: expected object, found string",
+		`{"spec": {"priority": 1.5}}`:          "spec.priority: expected int32, found 1.5",
+		`{"spec": {"later": 1, "later": "1"}}`: "spec.later: the field is set twice",
+	} {
+		if err := Unmarshal([]byte(text), &v1.Pod{}); err == nil || err.Error() != want {
+			t.Errorf("error = %v, want %q", err, want)
+		}
 	}
 }
 

@@ -2,12 +2,15 @@ package textfile
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"go.yaml.in/yaml/v3"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 )
 
 const (
@@ -24,63 +27,89 @@ const (
 
 var errTooDeep = fmt.Errorf("nested more than %d levels deep", maxDepth)
 
-// guard inspects the YAML documents of one file before they are converted to
-// JSON. The conversion copies out every alias, so that 1 MB can become
-// gigabytes, and of two equal keys it keeps the last in silence. Its strict mode
+// guard refuses the YAML that the decoder would accept at too high a cost, or
+// misread. The decoder copies out every alias, so that 1 MB can become gigabytes,
+// and of two equal keys it silently keeps the last. The YAML library's strict mode
 // is no help, since it also refuses a key that overrides one merged in with <<.
 type guard struct {
 	allowRepeatedKeys bool
 	budget            int
-	// linesBefore is how many of the file's lines come before the current document.
-	linesBefore int
 }
 
-// line turns the parser's line into the file's. The parser is given an empty
-// line ahead of each document, since it reports no position in its first line.
-func (g *guard) line(parsed int) int { return g.linesBefore + parsed - 1 }
+// check inspects the text's syntax tree, in which aliases are only pointers.
+func (g *guard) check(text []byte) error {
+	if bytes.IndexByte(text, 0) >= 0 {
+		return errors.New("not text in UTF-8, or in UTF-16 with a byte order mark")
+	}
+	// The decoder would drop all documents but the first.
+	if bytes.Contains(text, []byte("\r---")) {
+		return errors.New("lines must end in LF or CRLF")
+	}
+	var jsonErr error
+	if utilyaml.IsJSONBuffer(text) {
+		jsonErr = checkJSON(text)
+		if jsonErr == nil {
+			return nil // JSON has no aliases.
+		}
+	}
+	g.budget = baseBudget + budgetPerByte*len(text)
+	// The parser gives no position for an error in its first line, so that line is empty.
+	parser := yaml.NewDecoder(io.MultiReader(strings.NewReader("\n"), bytes.NewReader(text)))
+	for {
+		var document yaml.Node
+		err := parser.Decode(&document)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return cmp.Or(jsonErr, syntaxError(err, text))
+		}
+		if err := g.walk(&document, 0); err != nil {
+			return err
+		}
+	}
+}
 
-// check parses one document into a tree, in which aliases are only pointers.
-func (g *guard) check(source []byte) error {
-	decoder := yaml.NewDecoder(io.MultiReader(bytes.NewReader(newline), bytes.NewReader(source)))
-	var document, next yaml.Node
-	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-		return nil
-	} else if err != nil {
-		return g.syntaxError(err, source)
+// lineOf returns a node's line in the text, which lacks the parser's empty first line.
+func lineOf(node *yaml.Node) int { return node.Line - 1 }
+
+// checkJSON says where the text stops being a series of JSON values.
+func checkJSON(text []byte) (err error) {
+	values := jsontext.NewDecoder(bytes.NewBuffer(text), jsontext.AllowDuplicateNames(true))
+	for err == nil {
+		err = values.SkipValue()
 	}
-	// The conversion would ignore anything that follows the first document.
-	if err := decoder.Decode(&next); err == nil {
-		return fmt.Errorf("line %d: documents must be separated by a line of --- that ends in LF or CRLF", g.line(next.Line))
-	} else if !errors.Is(err, io.EOF) {
-		return g.syntaxError(err, source)
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return fmt.Errorf("line %d: %w", 1+bytes.Count(text[:syntax.ByteOffset], []byte("\n")), syntax.Err)
 	}
-	return g.walk(&document, 0)
+	return nil
 }
 
 // syntaxError quotes the line that the parser points to and the one before. That
 // shows what its messages do not: a tab, a no-break space or a Markdown fence.
-func (g *guard) syntaxError(err error, source []byte) error {
+func syntaxError(err error, text []byte) error {
 	var parsed int
 	if _, scanErr := fmt.Sscanf(err.Error(), "yaml: line %d:", &parsed); scanErr != nil {
 		return err
 	}
 	_, cause, _ := strings.Cut(strings.TrimPrefix(err.Error(), "yaml: "), ": ")
-	lines := bytes.SplitN(source, newline, parsed+1)
+	lines := bytes.SplitN(text, []byte("\n"), parsed+1)
 	at := min(max(parsed-1, 1), len(lines))
 	near := fmt.Sprintf("%.60s", lines[at-1])
 	if at > 1 {
 		near = fmt.Sprintf("%.60s\n%s", lines[at-2], near)
 	}
-	return fmt.Errorf("line %d: %s, near %q", g.linesBefore+at, cause, near)
+	return fmt.Errorf("line %d: %s, near %q", at, cause, near)
 }
 
 // walk visits a node and all below it.
 func (g *guard) walk(node *yaml.Node, depth int) error {
 	if depth > maxDepth {
-		return fmt.Errorf("line %d: %w", g.line(node.Line), errTooDeep)
+		return fmt.Errorf("line %d: %w", lineOf(node), errTooDeep)
 	}
-	if g.budget -= nodeCost + len(node.Value); g.budget < 0 {
-		return fmt.Errorf("line %d: too many values or aliases for a file of this size", g.line(node.Line))
+	g.budget -= nodeCost + len(node.Value)
+	if g.budget < 0 {
+		return fmt.Errorf("line %d: too many values or aliases for a file of this size", lineOf(node))
 	}
 	if node.Kind == yaml.AliasNode {
 		return g.walk(node.Alias, depth)
@@ -103,16 +132,16 @@ func (g *guard) checkKeys(mapping *yaml.Node) error {
 	for i := 0; i < len(mapping.Content); i += 2 {
 		key := mapping.Content[i]
 		if len(key.Content) > 0 {
-			return fmt.Errorf("line %d: a key is not plain text; is this a template that has not been rendered?", g.line(key.Line))
+			return fmt.Errorf("line %d: a key is not plain text; is this a template that has not been rendered?", lineOf(key))
 		}
 		if first, twice := lines[key.Value]; twice && key.Tag != "!!merge" && !g.allowRepeatedKeys {
 			hint := ""
 			if key.Value == "apiVersion" || key.Value == "kind" {
 				hint = "; put a line of --- between documents"
 			}
-			return fmt.Errorf("line %d: %.64q is already set on line %d%s", g.line(key.Line), key.Value, first, hint)
+			return fmt.Errorf("line %d: %.64q is already set on line %d%s", lineOf(key), key.Value, first, hint)
 		}
-		lines[key.Value] = g.line(key.Line)
+		lines[key.Value] = lineOf(key)
 	}
 	return nil
 }
@@ -129,7 +158,8 @@ func CheckDepth(document []byte) error {
 			inString = !inString
 		case inString:
 		case c == '{' || c == '[':
-			if depth++; depth > maxDepth {
+			depth++
+			if depth > maxDepth {
 				return errTooDeep
 			}
 		case c == '}' || c == ']':

@@ -3,14 +3,11 @@
 package textfile
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"os"
-	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/runes"
 	"golang.org/x/text/transform"
 )
 
@@ -22,26 +19,11 @@ const MaxSize = 1 << 20
 // ErrTooLarge is returned for input past MaxSize.
 var ErrTooLarge = fmt.Errorf("too large: the limit is %d MiB", MaxSize>>20)
 
-// joinMarks are left in a file that was joined from several: the byte order
-// marks of the later ones, and the Ctrl-Z that Windows' copy command appends.
-var joinMarks = runes.Predicate(func(r rune) bool { return r == '\ufeff' || r == '\x1a' })
-
-// cleaner removes joinMarks. It copies a block that needs no change, which is many
-// times faster than going through it rune by rune.
-type cleaner struct{ transform.NopResetter }
-
-func (cleaner) Transform(dst, src []byte, atEOF bool) (nDst, nSrc int, err error) {
-	if utf8.Valid(src) && !bytes.ContainsRune(src, '\ufeff') && !bytes.ContainsRune(src, '\x1a') && len(src) <= len(dst) {
-		return copy(dst, src), len(src), nil
-	}
-	return runes.Remove(joinMarks).Transform(dst, src, atEOF)
-}
-
-// NewReader returns the text of r as UTF-8 with no byte order marks. The input
-// is UTF-8, or UTF-16 with a byte order mark, which is what Windows PowerShell
-// writes. Any other byte, such as Latin-1 in a comment, becomes U+FFFD.
+// NewReader returns the text of r as UTF-8 with no byte order mark. The input is
+// UTF-8, or UTF-16 with a byte order mark, which is what Windows PowerShell writes.
+// Where there is no mark, any other byte, such as Latin-1 in a comment, becomes U+FFFD.
 func NewReader(r io.Reader) io.Reader {
-	return transform.NewReader(r, transform.Chain(unicode.BOMOverride(transform.Nop), cleaner{}))
+	return transform.NewReader(r, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
 }
 
 // Read returns a file's text, as ReadAll does. Its errors name the file.

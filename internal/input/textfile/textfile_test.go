@@ -44,7 +44,7 @@ func TestEveryWayOfSavingReadsTheSame(t *testing.T) {
 		"UTF-16, little endian":    utf16(unicode.LittleEndian),
 		"UTF-16, big endian":       utf16(unicode.BigEndian),
 		"Latin-1 in a comment":     "# caf\xe9\n" + plain,
-		"joined files":             "\ufeffa: true\n\ufeff---\nb: 2\n\x1a",
+		"joined files":             "\ufeffa: true\n---\n\ufeffb: 2\n",
 		"empty documents":          "---\n# nothing\n---\n" + plain + "...\n---\n",
 		"a YAML 1.1 boolean":       "a: yes\n---\nb: 2",
 		"a merged key, overridden": "a: true\n---\n<<: {b: 1}\nb: 2\n",
@@ -66,13 +66,14 @@ func TestAnErrorNamesTheLineAndTheCause(t *testing.T) {
 		{"---\na: 1\n---\n\nb:\n\tc: 1\n", `line 6: found character that cannot start any token, near "b:\n\tc: 1"`},
 		{"```yaml\na: 1\n```\n", "line 1: found character that cannot start any token, near \"```yaml\""},
 		{"a: 1\nb:\u00a02\nc: 3\n", `line 2: could not find expected ':', near "a: 1\nb:\u00a02"`},
-		{"a: 1\n---\nb: .inf\n", "the document at line 3: json: unsupported value"},
+		{"a: 1\n\ufeff---\nb: 2\n", `line 2: could not find expected ':', near "a: 1\n\ufeff---"`},
+		{"a: 1\n---\nb: .inf\n", "document 2: error converting YAML to JSON: json: unsupported value"},
 		{"a: 1\n---\nb: 1\nb: 2\n", `line 4: "b" is already set on line 3`},
 		{"kind: A\nkind: B\n", "put a line of --- between documents"},
 		{"name: {{ .Release.Name }}\n", "line 1: a key is not plain text"},
-		{"a: 1\r---\rb: 2\r", "line 2: documents must be separated"},
+		{"a: 1\r---\rb: 2\r", "lines must end in LF or CRLF"},
 		{"{\n\"a\": 1]\n", "line 2: invalid character ']'"},
-		{`{"a": [1`, "the JSON ends too soon"},
+		{`{"a": [1`, "line 1: unexpected EOF"},
 	} {
 		t.Run(tc.want, func(t *testing.T) {
 			if _, err := read(tc.content); err == nil || !strings.Contains(err.Error(), tc.want) {
@@ -101,6 +102,8 @@ func TestCostlyInputIsReadOrRefusedInLittleMemory(t *testing.T) {
 	longKey := `{"` + strings.Repeat("k", 100) + `": `
 	for _, tc := range []struct{ name, content, want string }{
 		{"aliases of a long string", repeat(900_000, 1000), "too many values or aliases"},
+		{"aliases after some JSON", `{"a": 1}` + "\n---\n" + repeat(900_000, 1000), "too many values or aliases"},
+		{"aliases in braces", "{" + strings.Replace(repeat(900_000, 1000), "\n", ",", 1) + "}", "too many values or aliases"},
 		{"aliases of aliases", laughs, "too many values or aliases"},
 		{"aliases in many documents", strings.Repeat(repeat(2000, 500)+"---\n", 200), "too many values or aliases"},
 		{"nothing but tiny values", "a: [" + strings.Repeat("{a},", 100_000) + "]", "too many values or aliases"},
@@ -126,14 +129,14 @@ func TestCostlyInputIsReadOrRefusedInLittleMemory(t *testing.T) {
 	}
 }
 
-func TestDocumentWantsAtMostOne(t *testing.T) {
-	if got, err := Document([]byte("# nothing\n---\n")); got != nil || err != nil {
+func TestLenientDocumentWantsAtMostOne(t *testing.T) {
+	if got, err := LenientDocument([]byte("# nothing\n---\n")); got != nil || err != nil {
 		t.Errorf("no document: got %s, error %v", got, err)
 	}
-	if got, err := Document([]byte("---\na: 1\n---\n")); string(got) != `{"a":1}` || err != nil {
+	if got, err := LenientDocument([]byte("---\na: 1\n---\n")); string(got) != `{"a":1}` || err != nil {
 		t.Errorf("one document: got %s, error %v", got, err)
 	}
-	if _, err := Document([]byte("a: 1\n---\nb: 2\n")); err == nil {
+	if _, err := LenientDocument([]byte("a: 1\n---\nb: 2\n")); err == nil {
 		t.Error("two documents were accepted")
 	}
 }

@@ -8,10 +8,10 @@
 package topologywatch
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 
-	"github.com/go-json-experiment/json"
 	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -21,27 +21,22 @@ import (
 	"github.com/numafit/numafit/internal/input/quantity"
 )
 
+const objectKind = "NodeResourceTopology"
+
 // Object is a NodeResourceTopology, or only its metadata if Fault is set.
 type Object struct {
 	v1alpha2.NodeResourceTopology
 	Fault error `json:"-"`
 }
 
-var guarded = json.JoinOptions(lenient, json.WithUnmarshalers(quantity.Guard))
-
 // UnmarshalJSON fails only if the metadata cannot be read either.
 func (o *Object) UnmarshalJSON(data []byte) error {
-	if json.Unmarshal(data, &o.NodeResourceTopology, guarded) == nil {
-		return nil
-	}
-	// The slower decoder says what is wrong in the API server's terms.
-	*o = Object{}
 	fault := quantity.Unmarshal(data, &o.NodeResourceTopology)
 	if fault == nil {
 		return nil
 	}
 	var partial metav1.PartialObjectMetadata
-	if err := json.Unmarshal(data, &partial, lenient); err != nil {
+	if err := json.Unmarshal(data, &partial); err != nil {
 		return err
 	}
 	*o = Object{Fault: fault}
@@ -73,7 +68,7 @@ func Source(config *rest.Config) (*cache.ListWatch, error) {
 	version := v1alpha2.SchemeGroupVersion
 	scheme := runtime.NewScheme()
 	scheme.AddKnownTypeWithName(version.WithKind(objectKind), &Object{})
-	scheme.AddKnownTypeWithName(version.WithKind(listKind), &list{})
+	scheme.AddKnownTypeWithName(version.WithKind(objectKind+"List"), &list{})
 	metav1.AddToGroupVersion(scheme, version)
 
 	config = rest.CopyConfig(config)
