@@ -12,7 +12,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
-	"github.com/numafit/numafit/internal/cli/zonebars"
+	"github.com/numafit/numafit/internal/input/printable"
 	"github.com/numafit/numafit/internal/version"
 )
 
@@ -51,7 +51,7 @@ func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams)
 	default:
 		// Cobra's own errors have several lines.
 		for line := range strings.Lines("error: " + strings.TrimSpace(err.Error())) {
-			_, _ = fmt.Fprintln(streams.ErrOut, zonebars.Printable(strings.TrimSpace(line)))
+			_, _ = fmt.Fprintln(streams.ErrOut, printable.String(strings.TrimSpace(line)))
 		}
 		return exitError
 	}
@@ -111,5 +111,5 @@ func (o *options) validate() error {
 }
 
 func (o *options) warn(message string) {
-	_, _ = fmt.Fprintln(o.ErrOut, "Warning:", zonebars.Printable(message))
+	_, _ = fmt.Fprintln(o.ErrOut, "Warning:", printable.String(message))
 }

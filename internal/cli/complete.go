@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/numafit/numafit/internal/cli/cluster"
-	"github.com/numafit/numafit/internal/cli/zonebars"
+	"github.com/numafit/numafit/internal/input/printable"
 )
 
 // completionTimeout keeps a cluster that is down from hanging the shell.
@@ -83,7 +83,7 @@ func (o *options) liveNames(ctx context.Context, resource, namespace string) []s
 
 func matching(names []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	names = slices.DeleteFunc(names, func(name string) bool {
-		return !strings.HasPrefix(name, prefix) || name != zonebars.Printable(name)
+		return !strings.HasPrefix(name, prefix) || name != printable.String(name)
 	})
 	slices.Sort(names)
 	return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp

@@ -40,7 +40,7 @@ func (o *options) print(c *cluster.Cluster, r report) error {
 		}
 		// The YAML library escapes control codes, but not the likes of U+202E.
 		data = bytes.Map(func(r rune) rune {
-			if printable(r) {
+			if isPrintable(r) {
 				return r
 			}
 			return unicode.ReplacementChar
@@ -50,14 +50,14 @@ func (o *options) print(c *cluster.Cluster, r report) error {
 	return err
 }
 
-func printable(r rune) bool { return r == '\n' || unicode.IsPrint(r) }
+func isPrintable(r rune) bool { return r == '\n' || unicode.IsPrint(r) }
 
 // escapeUnprintable escapes the control codes beyond ASCII's first 32, which
 // encoding/json leaves as they are.
 func escapeUnprintable(data []byte) []byte {
 	var out bytes.Buffer
 	for _, r := range string(data) {
-		if printable(r) {
+		if isPrintable(r) {
 			out.WriteRune(r)
 			continue
 		}

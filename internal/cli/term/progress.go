@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/numafit/numafit/internal/cli/zonebars"
+	"github.com/numafit/numafit/internal/input/printable"
 )
 
 const (
@@ -46,7 +46,7 @@ func (p *Progress) Showf(format string, args ...any) {
 	}
 	p.last, p.shown = time.Now(), true
 	// A line that wraps could not be erased.
-	_, _ = fmt.Fprintf(p.out, "%s%.*s", eraseLine, p.width-1, zonebars.Printable(fmt.Sprintf(format, args...)))
+	_, _ = fmt.Fprintf(p.out, "%s%.*s", eraseLine, p.width-1, printable.String(fmt.Sprintf(format, args...)))
 }
 
 // Clear erases the line.

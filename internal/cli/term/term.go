@@ -9,6 +9,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/numafit/numafit/internal/cli/zonebars"
+	"github.com/numafit/numafit/internal/input/printable"
 )
 
 // Page collects the lines of one output.
@@ -27,7 +28,7 @@ type Painted string
 
 // Paint colours text.
 func (p *Page) Paint(colour zonebars.Colour, text string) Painted {
-	return Painted(p.painter.Paint(colour, zonebars.Printable(text)))
+	return Painted(p.painter.Paint(colour, printable.String(text)))
 }
 
 // Linef adds a line. The format must not come from outside; the arguments may.
@@ -36,7 +37,7 @@ func (p *Page) Linef(format string, args ...any) {
 		switch arg.(type) {
 		case Painted, int, int64:
 		default:
-			args[i] = zonebars.Printable(fmt.Sprint(arg))
+			args[i] = printable.String(fmt.Sprint(arg))
 		}
 	}
 	p.text.WriteString(strings.TrimRight(fmt.Sprintf(format, args...), " ") + "\n")
@@ -70,7 +71,7 @@ func (p *Page) Table(indent string, rows [][]string) {
 	w := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for _, cell := range row {
-			_, _ = io.WriteString(w, zonebars.Printable(cell)+"\t") // A Builder never fails.
+			_, _ = io.WriteString(w, printable.String(cell)+"\t") // A Builder never fails.
 		}
 		_, _ = io.WriteString(w, "\n")
 	}

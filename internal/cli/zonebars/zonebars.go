@@ -11,10 +11,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/term"
+
+	"github.com/numafit/numafit/internal/input/printable"
 )
 
 const (
@@ -117,7 +118,7 @@ func (p Painter) Draw(indent string, zones []Zone) string {
 	margin := width(indent) + nameWidth + 2
 	var out strings.Builder
 	for _, z := range zones {
-		lines := []string{indent + pad(Printable(z.Name), nameWidth+2)}
+		lines := []string{indent + pad(printable.String(z.Name), nameWidth+2)}
 		used := margin
 		for _, c := range columns {
 			if used > margin && used+c.width() > lineWidth {
@@ -126,7 +127,7 @@ func (p Painter) Draw(indent string, zones []Zone) string {
 			lines[len(lines)-1] += p.cell(c, z) + gap
 			used += c.width() + len(gap)
 		}
-		lines[len(lines)-1] += Printable(z.Note)
+		lines[len(lines)-1] += printable.String(z.Note)
 		for _, line := range lines {
 			if line = strings.TrimRight(line, " "); line != "" {
 				out.WriteString(line + "\n")
@@ -151,11 +152,13 @@ func (c column) cells() int {
 	return int(c.largest)
 }
 
-func (c column) width() int { return width(Printable(c.resource)) + 1 + c.cells() + 1 + c.textWidth }
+func (c column) width() int {
+	return width(printable.String(c.resource)) + 1 + c.cells() + 1 + c.textWidth
+}
 
 func measure(zones []Zone) (columns []column, nameWidth int) {
 	for _, z := range zones {
-		nameWidth = max(nameWidth, width(Printable(z.Name)))
+		nameWidth = max(nameWidth, width(printable.String(z.Name)))
 		for _, b := range z.Bars {
 			i := slices.IndexFunc(columns, func(c column) bool { return c.resource == b.Resource })
 			if i < 0 {
@@ -178,7 +181,7 @@ func (p Painter) cell(c column, z Zone) string {
 		bar += p.Paint(colours[kind], strings.Repeat(glyphs[kind], n))
 		left -= n
 	}
-	return fmt.Sprintf("%s %s%s %*s", Printable(c.resource), bar, pad("", left), c.textWidth, b.text())
+	return fmt.Sprintf("%s %s%s %*s", printable.String(c.resource), bar, pad("", left), c.textWidth, b.text())
 }
 
 // shares divides the bar's cells among its amounts. Each amount above zero gets at least one, so
@@ -216,16 +219,6 @@ func Bytes(n int64) string {
 		size, suffix = size/1024, next
 	}
 	return strconv.FormatFloat(math.Floor(size*10)/10, 'f', -1, 64) + suffix
-}
-
-// Printable replaces whatever a terminal might take for a control code.
-func Printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return utf8.RuneError
-	}, text)
 }
 
 func width(text string) int { return utf8.RuneCountInString(text) }

@@ -46,7 +46,7 @@ func TestDraw(t *testing.T) {
 		{
 			name:  "control codes and negative amounts do no harm",
 			zones: []zonebars.Zone{{Name: "\x1b[2J", Bars: bars{{Resource: "a\nb", Used: -3}}}},
-			want:  []string{"�[2J  a�b  0/0 free"},
+			want:  []string{`\x1b[2J  a\nb  0/0 free`},
 		},
 	} {
 		t.Run(tc.name, func(t *testing.T) {

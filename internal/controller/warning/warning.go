@@ -3,8 +3,6 @@
 package warning
 
 import (
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -15,6 +13,8 @@ import (
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/numafit/numafit/internal/input/printable"
 )
 
 // Reason is the reason of a warning event.
@@ -71,27 +71,13 @@ func (r *Reporter) report(eventType string, object client.Object, reason Reason,
 	if !r.isNews(fault{object.GetUID(), object.GetGeneration(), reason, part}) {
 		return false
 	}
-	message = printable(message)
+	if runes := []rune(message); len(runes) > maxMessage {
+		message = string(runes[:maxMessage]) + "..."
+	}
+	message = printable.String(message) // It quotes users' text, and kubectl prints events to a terminal.
 	r.log.Info(eventType, "reason", reason, "object", klog.KObj(object), "message", message)
 	r.recorder.Event(object, eventType, string(reason), message)
 	return true
-}
-
-// printable cuts a message short, and spells out control characters as Go does.
-// Messages quote users' text, and kubectl prints events to a terminal.
-func printable(message string) string {
-	var text strings.Builder
-	for i, r := range []rune(message) {
-		switch {
-		case i == maxMessage:
-			return text.String() + "..."
-		case strconv.IsGraphic(r):
-			text.WriteRune(r)
-		default:
-			text.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return text.String()
 }
 
 func (r *Reporter) isNews(f fault) bool {

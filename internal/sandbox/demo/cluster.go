@@ -16,6 +16,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/numafit/numafit/internal/cli/zonebars"
+	"github.com/numafit/numafit/internal/input/printable"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
 	"github.com/numafit/numafit/internal/sandbox/pods"
@@ -79,7 +80,7 @@ func (o Options) nodeSpecs() ([]sandbox.NodeSpec, error) {
 			err = k.Close()
 		}
 		if err != nil {
-			return nil, fmt.Errorf("the kubelet of %s: %w", zonebars.Printable(spec.Name), err)
+			return nil, fmt.Errorf("the kubelet of %s: %w", printable.String(spec.Name), err)
 		}
 	}
 	return specs, nil
@@ -220,7 +221,7 @@ func (s *session) describeNodes() {
 	s.printf("\nRebuilt %s with %s.\n", count(len(s.nodes), "node"), count(int(s.restored.Load()), "running pod"))
 	for _, node := range s.options.Saved {
 		for _, note := range node.Notes {
-			s.printf("  %s\n", s.Paint(zonebars.Yellow, zonebars.Printable(node.Spec.Name+": "+note)))
+			s.printf("  %s\n", s.Paint(zonebars.Yellow, printable.String(node.Spec.Name+": "+note)))
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/numafit/numafit/internal/cli/zonebars"
+	"github.com/numafit/numafit/internal/input/printable"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/claims"
 )
@@ -59,7 +60,7 @@ func (s *session) describeClaims(ctx context.Context, pod *v1.Pod) string {
 	}
 	placements, err := s.nodes[i].Placements(ctx, pod)
 	if err != nil {
-		return s.Paint(zonebars.Yellow, ", but "+zonebars.Printable(err.Error()))
+		return s.Paint(zonebars.Yellow, ", but "+printable.String(err.Error()))
 	}
 	var text string
 	for _, p := range placements {

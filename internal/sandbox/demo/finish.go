@@ -8,7 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/numafit/numafit/internal/cli/zonebars"
+	"github.com/numafit/numafit/internal/input/printable"
 	"github.com/numafit/numafit/internal/sandbox"
 )
 
@@ -26,7 +26,7 @@ func (s *session) finishWhenTold(ctx context.Context, old, pod *v1.Pod) {
 	}
 	after, err := time.ParseDuration(value)
 	if err != nil {
-		s.printf("%s/%s keeps running: %s is %q, and not a duration such as 30s\n", pod.Namespace, pod.Name, finishAnnotation, zonebars.Printable(value))
+		s.printf("%s/%s keeps running: %s is %q, and not a duration such as 30s\n", pod.Namespace, pod.Name, finishAnnotation, printable.String(value))
 		return
 	}
 	time.AfterFunc(after, func() {

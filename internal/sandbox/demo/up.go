@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/numafit/numafit/internal/cli/zonebars"
+	"github.com/numafit/numafit/internal/input/printable"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 )
@@ -87,7 +88,7 @@ type fate struct {
 func fateOf(pod *v1.Pod) fate {
 	switch refusal := sandbox.Unschedulable(pod); {
 	case sandbox.Rejected(pod):
-		return fate{"rejected by the kubelet: " + zonebars.Printable(pod.Status.Reason), zonebars.Red}
+		return fate{"rejected by the kubelet: " + printable.String(pod.Status.Reason), zonebars.Red}
 	case pod.Status.Phase == v1.PodSucceeded:
 		return fate{"ended", zonebars.Dim}
 	case sandbox.Admitted(pod):
@@ -95,7 +96,7 @@ func fateOf(pod *v1.Pod) fate {
 	case refusal != "":
 		// The first sentence has the reasons. The rest is about claims and preemption.
 		reasons, _, _ := strings.Cut(refusal, ". ")
-		return fate{"pending: " + zonebars.Printable(reasons), zonebars.Yellow}
+		return fate{"pending: " + printable.String(reasons), zonebars.Yellow}
 	}
 	return fate{}
 }
