@@ -159,7 +159,7 @@ func TestAdvice(t *testing.T) {
 		},
 		{
 			name: "the annotation is misspelt", pod: pods.Pinned("p", 2, pods.Annotation(fit.AlignmentAnnotation, "single")),
-			reason: "invalid_annotation",
+			reason: "invalid_alignment",
 		},
 	} {
 		t.Run(tc.name, func(t *testing.T) {

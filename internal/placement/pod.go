@@ -95,7 +95,7 @@ type Refusal struct {
 // totals, because when both are short the zones' numbers say more.
 func (p *Pod) Check(n *Node) Refusal {
 	if p.invalid != nil {
-		return Refusal{Reason: "invalid_annotation", Message: p.invalid.Error()}
+		return Refusal{Reason: "invalid_alignment", Message: p.invalid.Error()}
 	}
 	if r := p.Barred(n); r.Reason != "" {
 		return r
