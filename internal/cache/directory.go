@@ -53,7 +53,8 @@ func (c *Cache) Check(obj *v1.Node, q fit.Question) (*fit.NodeView, *fit.Verdict
 	}
 	verdict := view.Check(q)
 	if !verdict.Refuses() {
-		if r.passes.Keep(verdict); r.view.Load() != view {
+		r.passes.Keep(verdict)
+		if r.view.Load() != view {
 			r.passes.Clear()
 		}
 	}
@@ -98,7 +99,8 @@ func (n *node) setObject(obj *v1.Node) {
 		n.row.node.Store(retired)
 		n.row.view.Store(nil)
 	}
-	if n.object, n.row = obj, nil; obj == nil {
+	n.object, n.row = obj, nil
+	if obj == nil {
 		return
 	}
 	d := &n.cache.directory

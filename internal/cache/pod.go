@@ -53,7 +53,8 @@ func (n *node) add(obj *v1.Pod, signature *fit.Signature, b binding) *pod {
 // apply tells a pod of an event, and returns whether that changed its state.
 func (n *node) apply(p *pod, e event) bool {
 	before := p.podState
-	if p.podState = before.after(e, n.cache.now); p.podState == before {
+	p.podState = before.after(e, n.cache.now)
+	if p.podState == before {
 		return false
 	}
 	if p.admitted != before.admitted || p.ended != before.ended {

@@ -69,7 +69,8 @@ func TestEveryTransitionOfTheReport(t *testing.T) {
 				before := stateAfter(events...)
 				before.report = from
 				expected, listed := before, false
-				if expected.report, listed = want[cause{from, stage, e}]; !listed {
+				expected.report, listed = want[cause{from, stage, e}]
+				if !listed {
 					expected.report = from
 				}
 				if got := before.after(e, now); got.report != expected.report {

@@ -149,7 +149,8 @@ func (n *node) settle(p *pod, e event) []FailedBinding {
 	case unconfirmed:
 		return []FailedBinding{{Namespace: p.namespace, Name: p.name, UID: p.uid, Node: n.name, at: p.failed}}
 	case withdrawn:
-		if c.reserved[p.uid] = slices.DeleteFunc(c.reserved[p.uid], func(at *node) bool { return at == n }); len(c.reserved[p.uid]) == 0 {
+		c.reserved[p.uid] = slices.DeleteFunc(c.reserved[p.uid], func(at *node) bool { return at == n })
+		if len(c.reserved[p.uid]) == 0 {
 			delete(c.reserved, p.uid)
 		}
 		n.forget(p)

@@ -202,7 +202,8 @@ func (w *world) crowd() {
 		pod := w.newPod()
 		pod.Spec.Containers, pod.Spec.InitContainers = pods.Pinned("small", 1+len(small)%2).Spec.Containers, nil
 		w.attempt(pod)
-		if w.drain(); !w.running.Has(pod.UID) {
+		w.drain()
+		if !w.running.Has(pod.UID) {
 			break
 		}
 		small = append(small, pod)

@@ -94,7 +94,8 @@ func newWorld(t *testing.T, r *rand.Rand, options cache.Options, tally map[strin
 		running:       sets.New[types.UID](), stored: sets.New[types.UID](), heard: sets.New[string](), foreseen: map[types.UID]sets.Set[string]{},
 	}
 	machine, config := fixture.RandomMachine(w.rand, w.publisher)
-	if w.crowded = w.publisher == fixture.Numafit && r.IntN(5) == 0; w.crowded {
+	w.crowded = w.publisher == fixture.Numafit && r.IntN(5) == 0
+	if w.crowded {
 		for i := range machine.Zones {
 			machine.Zones[i].Cores += 8
 		}

@@ -18,7 +18,8 @@ func TestANodeWithNoPendingEventsIsJudgedWithoutAllocating(t *testing.T) {
 	}
 	allocations := testing.AllocsPerRun(1000, func() {
 		verdict := f.View(fixture.NodeName).Check(questions[i%len(questions)])
-		if i++; !verdict.Fits() || verdict.Score == 0 {
+		i++
+		if !verdict.Fits() || verdict.Score == 0 {
 			t.Fatal("the pod does not fit an idle node")
 		}
 	})

@@ -89,7 +89,8 @@ func (v *NodeView) decide(q *Question) Finding {
 	}
 	var placed Finding
 	if state != nil {
-		if placed = v.place(q, state); placed.Refuses() {
+		placed = v.place(q, state)
+		if placed.Refuses() {
 			return v.markUnresolvable(q, placed)
 		}
 	}

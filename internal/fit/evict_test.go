@@ -180,7 +180,8 @@ func TestANomineeComesFirstAndUntilItFitsNobodyDoes(t *testing.T) {
 	if got := try(2); got != fit.Nominated {
 		t.Errorf("before the nominee fits: got cause %d, want Nominated", got)
 	}
-	if draining = false; try(2) != fit.None {
+	draining = false
+	if try(2) != fit.None {
 		t.Error("a nominee that does not fit closes a node that is not being emptied for it")
 	}
 	f.End(victim)

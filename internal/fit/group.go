@@ -47,7 +47,8 @@ func GroupOf(v *NodeView, q Question, members []*Signature) (*Group, *Verdict) {
 	}
 	var verdict *Verdict
 	for _, q.Signature = range members {
-		if g, verdict = g.With(q); g == nil {
+		g, verdict = g.With(q)
+		if g == nil {
 			break
 		}
 	}
@@ -144,7 +145,8 @@ func (s *turnSearch) extend(v *NodeView, previous *Signature, turn int) bool {
 		if s.turns[i] != 0 || slices.Contains(tried, member) || !v.pinsFor(member) {
 			continue
 		}
-		if tried = append(tried, member); s.checksLeft == 0 {
+		tried = append(tried, member)
+		if s.checksLeft == 0 {
 			s.gaveUp = true
 			return false
 		}
@@ -158,7 +160,8 @@ func (s *turnSearch) extend(v *NodeView, previous *Signature, turn int) bool {
 			s.gaveUp = s.gaveUp || verdict.HitLimit()
 			continue
 		}
-		if s.turns[i] = itsTurn; i == len(s.members)-1 {
+		s.turns[i] = itsTurn
+		if i == len(s.members)-1 {
 			s.newcomer = verdict
 		}
 		if s.extend(view.plus(member, turnTick(itsTurn)), member, itsTurn) {

@@ -58,7 +58,8 @@ func groupOf(f *fixture.Node, members ...*v1.Pod) (group *fit.Group, verdict *fi
 	group, budget := fit.NewGroup(f.View(fixture.NodeName)), orders.NewBudget()
 	for _, member := range members {
 		budget.AddMember()
-		if group, verdict = group.With(fit.Question{Signature: f.Question(member).Signature, Budget: budget}); group == nil {
+		group, verdict = group.With(fit.Question{Signature: f.Question(member).Signature, Budget: budget})
+		if group == nil {
 			break
 		}
 	}
@@ -157,7 +158,8 @@ func randomGang(r *rand.Rand, replicas bool) (gang []*v1.Pod) {
 	var containers []pods.Option
 	for i := range 2 + r.IntN(4) {
 		if i == 0 || !replicas {
-			if containers = []pods.Option{pods.App("app", pods.CPU(1+r.IntN(7)))}; r.IntN(5) == 0 {
+			containers = []pods.Option{pods.App("app", pods.CPU(1+r.IntN(7)))}
+			if r.IntN(5) == 0 {
 				containers = append(containers, pods.Sidecar("sidecar", pods.CPU(1)))
 			}
 		}

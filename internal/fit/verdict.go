@@ -124,7 +124,8 @@ func findingOf(result orders.Result, h *orders.History) Finding {
 		f.Cause, f.Unresolvable = OverBudget, true
 	case orders.Undecided:
 		// The next NRT clears the first of these, and does nothing for the second.
-		if f.Cause = TooManyAssumed; len(h.Admissions) == 0 {
+		f.Cause = TooManyAssumed
+		if len(h.Admissions) == 0 {
 			f.Cause = TooManyLeaving
 		}
 	}

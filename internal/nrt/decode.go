@@ -57,7 +57,8 @@ func (d *Decoder) decodeCounts(s *Snapshot, obj *v1alpha2.NodeResourceTopology, 
 	if oddity := zs.oddity(); oddity != nil && s.Warning == "" {
 		s.Warning = oddity.Error()
 	}
-	if s.Machine, err = d.machine(spec, nil); err != nil {
+	s.Machine, err = d.machine(spec, nil)
+	if err != nil {
 		return err
 	}
 	s.State, err = s.Machine.NewState(free)
@@ -90,18 +91,22 @@ func (d *Decoder) decodeOurs(s *Snapshot, obj *v1alpha2.NodeResourceTopology, zs
 	} else if err := zs.readFreeCPUs(&free); err != nil {
 		return err
 	}
-	if s.Machine, err = d.machine(spec, layouts); err != nil {
+	s.Machine, err = d.machine(spec, layouts)
+	if err != nil {
 		return err
 	}
-	if s.State, err = s.Machine.NewState(free); err != nil {
+	s.State, err = s.Machine.NewState(free)
+	if err != nil {
 		return err
 	}
 	s.origin = origin{machine: s.Machine, config: config}
 	s.ConfigSource, s.SharedDevices = configSource(obj), sharedDevices(obj)
 
 	var pods string
-	if pods, s.Exact = attribute(obj.Attributes, attrPods); s.Exact {
-		if s.Pods, err = zs.parsePods(pods, s.Machine, devicesLost(obj)); err != nil {
+	pods, s.Exact = attribute(obj.Attributes, attrPods)
+	if s.Exact {
+		s.Pods, err = zs.parsePods(pods, s.Machine, devicesLost(obj))
+		if err != nil {
 			return fmt.Errorf("%s: %w", attrPods, err)
 		}
 	}
@@ -170,7 +175,8 @@ func (zs zones) readFreeCPUs(free *numa.Free) (err error) {
 	for i, z := range zs {
 		before := len(ids)
 		list, _ := attribute(z.raw.Attributes, attrFreeCPUs)
-		if ids, err = appendIDs(ids, list); err != nil {
+		ids, err = appendIDs(ids, list)
+		if err != nil {
 			return z.attributeError(attrFreeCPUs, err)
 		}
 		if n := len(ids) - before; n != free.Zones[i].CPUs {
@@ -178,7 +184,8 @@ func (zs zones) readFreeCPUs(free *numa.Free) (err error) {
 		}
 		free.Zones[i].CPUs = 0
 	}
-	if free.CPUs = cpuset.New(ids...); free.CPUs.Size() != len(ids) {
+	free.CPUs = cpuset.New(ids...)
+	if free.CPUs.Size() != len(ids) {
 		return fmt.Errorf("%s lists a CPU twice", attrFreeCPUs)
 	}
 	return nil
@@ -189,10 +196,11 @@ func (z *zone) attributeError(name string, err error) error {
 }
 
 func fingerprint(obj *v1alpha2.NodeResourceTopology) (value, method string) {
-	if value, _ = attribute(obj.Attributes, attrFingerprint); value != "" {
+	value, _ = attribute(obj.Attributes, attrFingerprint)
+	if value != "" {
 		method, _ = attribute(obj.Attributes, attrFingerprintMethod)
-	} else if value = obj.Annotations[annotationFingerprint]; value != "" {
-		method = FingerprintAll // The annotation is older than the other method.
+	} else if annotation := obj.Annotations[annotationFingerprint]; annotation != "" {
+		value, method = annotation, FingerprintAll // The annotation is older than the other method.
 	}
 	return strings.Clone(value), strings.Clone(method)
 }

@@ -68,7 +68,8 @@ func TestDamagedAttributes(t *testing.T) {
 			at := random.IntN(len(value) + 1)
 			value = value[:at] + piece + value[min(at+random.IntN(3), len(value)):]
 		}
-		if exerciseAttribute(t, sound, uint(i), value); t.Failed() {
+		exerciseAttribute(t, sound, uint(i), value)
+		if t.Failed() {
 			t.Fatalf("attribute %d was %q", i, value)
 		}
 	}

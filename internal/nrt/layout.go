@@ -109,16 +109,19 @@ func parseCoreRun(record string, limit int) (coreRun, error) {
 
 	var run coreRun
 	var err error
-	if run.socket, err = parseID(socket); err != nil {
+	run.socket, err = parseID(socket)
+	if err != nil {
 		return run, fmt.Errorf("socket: %w", err)
 	}
-	if run.cache, err = parseID(cache); err != nil {
+	run.cache, err = parseID(cache)
+	if err != nil {
 		return run, fmt.Errorf("cache: %w", err)
 	}
 	if cores == "" {
 		cores, _, _ = strings.Cut(threads, "/")
 	}
-	if run.cores, err = appendIDs(nil, cores); err != nil {
+	run.cores, err = appendIDs(nil, cores)
+	if err != nil {
 		return run, err
 	}
 	for list := range strings.SplitSeq(threads, "/") {
@@ -129,7 +132,8 @@ func parseCoreRun(record string, limit int) (coreRun, error) {
 		if len(ids) == 0 || len(ids) != len(run.cores) {
 			return run, errors.New("the lists of threads are empty or differ in length")
 		}
-		if limit -= len(ids); limit < 0 {
+		limit -= len(ids)
+		if limit < 0 {
 			return run, fmt.Errorf("more than %d CPUs", maxListLength)
 		}
 		run.threads = append(run.threads, ids)
@@ -148,7 +152,8 @@ func (zs zones) layouts() (layouts, error) {
 	ls := make(layouts, len(zs))
 	for i, z := range zs {
 		var found bool
-		if ls[i].cpus, found = attribute(z.raw.Attributes, attrCPUs); !found {
+		ls[i].cpus, found = attribute(z.raw.Attributes, attrCPUs)
+		if !found {
 			return nil, fmt.Errorf("zone %s lacks %s: another publisher has rewritten the zones", zoneName(z.id), attrCPUs)
 		}
 		ls[i].reserved, _ = attribute(z.raw.Attributes, attrReservedCPUs)
@@ -167,7 +172,8 @@ func (ls layouts) parse(zones []numa.Zone) ([]numa.CPU, error) {
 	for i, l := range ls {
 		first := len(cpus)
 		var err error
-		if cpus, err = appendLayout(cpus, l.cpus, i); err != nil {
+		cpus, err = appendLayout(cpus, l.cpus, i)
+		if err != nil {
 			return nil, fmt.Errorf("zone %s: %s: %w", zoneName(zones[i].ID), attrCPUs, err)
 		}
 		reserved, err := markReserved(cpus[first:], l.reserved)
@@ -190,7 +196,8 @@ func markReserved(cpus []numa.CPU, list string) (int, error) {
 	}
 	reserved, marked := cpuset.New(ids...), 0
 	for i := range cpus {
-		if cpus[i].Reserved = reserved.Contains(cpus[i].ID); cpus[i].Reserved {
+		cpus[i].Reserved = reserved.Contains(cpus[i].ID)
+		if cpus[i].Reserved {
 			marked++
 		}
 	}

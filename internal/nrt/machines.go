@@ -52,7 +52,8 @@ func (c *machineCache[K]) forget(key K) {
 // machine returns the machine that spec and ls describe; ls is nil for counts only.
 func (d *Decoder) machine(spec numa.Spec, ls layouts) (*numa.Machine, error) {
 	return d.machines.get(keyOf(&spec, ls), func() (m *numa.Machine, err error) {
-		if spec.CPUs, err = ls.parse(spec.Zones); err != nil {
+		spec.CPUs, err = ls.parse(spec.Zones)
+		if err != nil {
 			return nil, err
 		}
 		// These names are slices of a longer attribute, which they would keep alive.

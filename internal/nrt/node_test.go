@@ -142,7 +142,8 @@ func TestOnlyAPageSizeThatTheMachineLacksIsACrash(t *testing.T) {
 			limits := v1.ResourceList{v1.ResourceCPU: resource.MustParse("500m"), v1.ResourceMemory: resource.MustParse("1Gi"), c.size: {}}
 			demand := numa.Compile(&v1.Pod{Spec: v1.PodSpec{Containers: []v1.Container{{Name: "app", Resources: v1.ResourceRequirements{Limits: limits}}}}})
 			var v numa.Verdict
-			if s.Machine.Admit(s.Machine.Idle(), demand, &v); (v.Refusal.Rule == numa.RuleKubeletCrash) != c.crashes {
+			s.Machine.Admit(s.Machine.Idle(), demand, &v)
+			if (v.Refusal.Rule == numa.RuleKubeletCrash) != c.crashes {
 				t.Errorf("the verdict is %s, want a crash: %t", v.Refusal.Rule, c.crashes)
 			}
 		})

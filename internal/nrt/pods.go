@@ -140,7 +140,8 @@ func (p *podParser) parse(escapedUID, rest string) (Pod, error) {
 		}
 	}
 
-	if pod.Holding, err = p.machine.NewHolding(p.holds.cpus, p.holds.memory, p.holds.devices); err != nil || into == &p.holds {
+	pod.Holding, err = p.machine.NewHolding(p.holds.cpus, p.holds.memory, p.holds.devices)
+	if err != nil || into == &p.holds {
 		return pod, err
 	}
 	pod.Temporary, err = p.machine.NewHolding(p.temporary.cpus, p.temporary.memory, p.temporary.devices)
@@ -148,10 +149,12 @@ func (p *podParser) parse(escapedUID, rest string) (Pod, error) {
 }
 
 func (p *podParser) addCPUs(h *held, list string) (err error) {
-	if h.cpus, err = appendIDs(h.cpus[:0], list); err != nil {
+	h.cpus, err = appendIDs(h.cpus[:0], list)
+	if err != nil {
 		return err
 	}
-	if p.heldCPUs += len(h.cpus); p.heldCPUs > maxHeldCPUs {
+	p.heldCPUs += len(h.cpus)
+	if p.heldCPUs > maxHeldCPUs {
 		return fmt.Errorf("the pods hold more than %d CPUs", maxHeldCPUs)
 	}
 	return nil

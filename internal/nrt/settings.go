@@ -192,16 +192,20 @@ func standardSettings(obj *v1alpha2.NodeResourceTopology) Kubelet {
 
 // readManagers adds the settings that only our attributes give.
 func (k *Kubelet) readManagers(attrs v1alpha2.AttributeList) (err error) {
-	if k.CPUPolicy, _ = attribute(attrs, attrCPUPolicy); k.CPUPolicy == "" {
+	k.CPUPolicy, _ = attribute(attrs, attrCPUPolicy)
+	if k.CPUPolicy == "" {
 		return fmt.Errorf("%s is missing", attrCPUPolicy)
 	}
-	if k.MemoryPolicy, _ = attribute(attrs, attrMemoryPolicy); k.MemoryPolicy == "" {
+	k.MemoryPolicy, _ = attribute(attrs, attrMemoryPolicy)
+	if k.MemoryPolicy == "" {
 		return fmt.Errorf("%s is missing", attrMemoryPolicy)
 	}
-	if k.CPUOptions, err = readOptions(attrs, attrCPUOptions); err != nil {
+	k.CPUOptions, err = readOptions(attrs, attrCPUOptions)
+	if err != nil {
 		return err
 	}
-	if k.TopologyOptions, err = readOptions(attrs, attrTopologyOptions); err != nil {
+	k.TopologyOptions, err = readOptions(attrs, attrTopologyOptions)
+	if err != nil {
 		return err
 	}
 	gates, err := readOptions(attrs, attrFeatureGates)
@@ -210,7 +214,8 @@ func (k *Kubelet) readManagers(attrs v1alpha2.AttributeList) (err error) {
 	}
 	k.FeatureGates = make(map[string]bool, len(gates))
 	for name, value := range gates {
-		if k.FeatureGates[name], err = strconv.ParseBool(value); err != nil {
+		k.FeatureGates[name], err = strconv.ParseBool(value)
+		if err != nil {
 			return fmt.Errorf("%s: %s is neither true nor false", attrFeatureGates, quote(name))
 		}
 	}

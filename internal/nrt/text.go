@@ -27,7 +27,7 @@ const (
 func records(value string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for line := range strings.Lines(value) {
-			if line = strings.TrimSpace(line); line != "" && !yield(line) {
+			if record := strings.TrimSpace(line); record != "" && !yield(record) {
 				return
 			}
 		}

@@ -32,7 +32,8 @@ func (s *Snapshot) UnmanagedCPUs() (cpus []numa.CPU, exact bool) {
 	exact = true
 	for zone, z := range s.unmanaged {
 		more, err := appendLayout(cpus, z.layout, zone)
-		if exact = err == nil && len(more)-len(cpus) == z.count; !exact {
+		exact = err == nil && len(more)-len(cpus) == z.count
+		if !exact {
 			break
 		}
 		cpus = more

@@ -68,7 +68,8 @@ func admitInAll(m *numa.Machine, states []numa.State, d *numa.Demand) ([]numa.St
 	var next []numa.State
 	partial := false
 	for i := range states {
-		if m.Admit(&states[i], d, &v); !v.Admitted() {
+		m.Admit(&states[i], d, &v)
+		if !v.Admitted() {
 			return nil, v.Refusal
 		}
 		partial = partial || v.Partial

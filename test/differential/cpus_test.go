@@ -62,7 +62,8 @@ func (c *cpuCase) free() cpuset.CPUSet { return c.layout.CPUDetails.CPUs().Diffe
 func drawCPUCase(t *rapid.T) *cpuCase {
 	c := &cpuCase{info: drawLayout(t), options: map[string]string{}, settings: numa.Settings{StaticCPU: true}}
 	var err error
-	if c.layout, err = topology.Discover(logr.Discard(), c.info); err != nil {
+	c.layout, err = topology.Discover(logr.Discard(), c.info)
+	if err != nil {
 		t.Fatal(err)
 	}
 	enable := func(name string, field *bool) { c.options[name], *field = "true", true }
@@ -93,7 +94,8 @@ func (c *cpuCase) predict(t *rapid.T, features numa.Features, reserved cpuset.CP
 		t.Fatal(err)
 	}
 	var v numa.Verdict
-	if m.Admit(&s, numa.Compile(c.pod), &v); v.Refusal.Rule == numa.RuleUnevenSplit {
+	m.Admit(&s, numa.Compile(c.pod), &v)
+	if v.Refusal.Rule == numa.RuleUnevenSplit {
 		t.Skip("the kubelet might never return")
 	}
 	return m, &v

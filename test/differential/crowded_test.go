@@ -45,7 +45,8 @@ func newCrowdedNode(t *testing.T, seed uint64, leaving int) *crowdedNode {
 		MemoryPolicy:   pick(kubelet.MemoryNone, kubelet.MemoryStatic),
 		CPUPolicy:      kubelet.CPUStatic, ReservedCPUs: cpuset.New(0, 1),
 	}
-	if n.countsOnly = n.random.IntN(5) == 0; n.countsOnly {
+	n.countsOnly = n.random.IntN(5) == 0
+	if n.countsOnly {
 		// Counts tell the whole truth only on so plain a node.
 		config.TopologyPolicy, machine.ThreadsPerCore = kubelet.PolicySingleNUMANode, 1
 		machine.Zones = kubelet.UniformZones(zones, cpus, int64(2*cpus)*kubelet.GiB)
@@ -53,7 +54,8 @@ func newCrowdedNode(t *testing.T, seed uint64, leaving int) *crowdedNode {
 		config.CPUOptions = map[string]string{"full-pcpus-only": "true"}
 	}
 	var err error
-	if n.Node, err = NewNode(machine, config); err != nil {
+	n.Node, err = NewNode(machine, config)
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { n.Close() })

@@ -85,7 +85,8 @@ func (j *judge) admit(pod *v1.Pod) kubelet.Result {
 	m, v, demand := j.seen.Machine, &j.verdict, numa.Compile(pod)
 	before := m.Free(&j.seen.State)
 	m.Admit(&j.seen.State, demand, v)
-	if j.unasked = j.mightNotAnswer(demand); j.unasked {
+	j.unasked = j.mightNotAnswer(demand)
+	if j.unasked {
 		return kubelet.Result{Reason: v.Refusal.KubeletReason()}
 	}
 	answered := j.answers.ask(j, pod)
@@ -104,7 +105,8 @@ func (j *judge) admit(pod *v1.Pod) kubelet.Result {
 	case !result.Admit && !sameReason(result.Reason, v):
 		j.t.Fatalf("the kubelet says %q, but the model: %s\nfree: %+v", result.Message, v.Refusal.Message(demand), before)
 	}
-	if j.doubleBooked = !granted.Intersection(j.AllocatableCPUs()).IsSubsetOf(before.CPUs); j.doubleBooked {
+	j.doubleBooked = !granted.Intersection(j.AllocatableCPUs()).IsSubsetOf(before.CPUs)
+	if j.doubleBooked {
 		return result
 	}
 	if !result.Admit {

@@ -149,7 +149,8 @@ func (o *oracle) boot(t testingT, info *cadvisor.MachineInfo, c kubelet.Config) 
 	config.Reserved = v1.ResourceList{v1.ResourceCPU: *cpus, v1.ResourceMemory: memory}
 
 	k := &oracleKubelet{oracle: o, t: t, config: c, dir: dir}
-	if k.last, err = o.ask(oracleRequest{Boot: config}); err != nil {
+	k.last, err = o.ask(oracleRequest{Boot: config})
+	if err != nil {
 		return nil, errors.Join(err, k.Close())
 	}
 	return k, nil
@@ -191,14 +192,16 @@ type oracleKubelet struct {
 
 func (k *oracleKubelet) do(request oracleRequest) {
 	var err error
-	if k.last, err = k.oracle.ask(request); err != nil {
+	k.last, err = k.oracle.ask(request)
+	if err != nil {
 		k.t.Fatal(err)
 	}
 }
 
 // Admit panics if the oracle's kubelet did, as the linked one would.
 func (k *oracleKubelet) Admit(pod *v1.Pod) kubelet.Result {
-	if k.do(oracleRequest{Admit: pod}); k.last.Result.Panic != "" {
+	k.do(oracleRequest{Admit: pod})
+	if k.last.Result.Panic != "" {
 		panic("the kubelet panicked: " + k.last.Result.Panic)
 	}
 	if k.last.Result.Admit {

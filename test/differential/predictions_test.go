@@ -32,7 +32,8 @@ func TestAssumedPodsAreChargedToOneZone(t *testing.T) {
 			var v numa.Verdict
 			for i, want := range c.want {
 				pod := pods.Pinned(fmt.Sprint("pod", i), 4)
-				if j.seen.Machine.Admit(&state, numa.Compile(pod), &v); !v.Admitted() || v.Outcomes[0].Zones != want {
+				j.seen.Machine.Admit(&state, numa.Compile(pod), &v)
+				if !v.Admitted() || v.Outcomes[0].Zones != want {
 					t.Fatalf("pod %d: got %s and %+v, want zones %b", i, v.Refusal.Rule, v.Outcomes, want)
 				}
 				state = v.Outcomes[0].State.Clone()

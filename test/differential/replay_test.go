@@ -56,7 +56,8 @@ func describeHoldings(m *numa.Machine, holding, temporary *numa.Holding) string 
 // predictedBy reports whether the model gives this answer on a machine.
 func (a *answer) predictedBy(m *numa.Machine, s *numa.State) bool {
 	var v numa.Verdict
-	if m.Admit(s, numa.Compile(a.Pod), &v); a.Reason != "" {
+	m.Admit(s, numa.Compile(a.Pod), &v)
+	if a.Reason != "" {
 		return !v.Admitted() && sameReason(a.Reason, &v)
 	}
 	return slices.ContainsFunc(v.Outcomes, func(o numa.Outcome) bool { return describeHoldings(m, &o.Holding, &o.Temporary) == a.Holds })
@@ -155,7 +156,8 @@ func TestRecordedAnswers(t *testing.T) {
 				if err != nil || s.Warning != "" {
 					t.Fatalf("line %d: decoding: %v, %+v", line+1, err, s)
 				}
-				if s = decoder.ForNode(s, nodeOf(version.String())); !a.predictedBy(s.Machine, &s.State) {
+				s = decoder.ForNode(s, nodeOf(version.String()))
+				if !a.predictedBy(s.Machine, &s.State) {
 					t.Errorf("line %d of %s: the model does not predict %s%s", line+1, answersFile(version), a.Reason, a.Holds)
 				}
 				for _, feature := range a.dependsOn(t, s.Machine, &s.State) {

@@ -48,7 +48,8 @@ func checkShortcuts(t *testing.T, start starter, quick, long int, versions ...st
 					covered.count(version+": room", checkRoom(t, s, d))
 				}
 			}
-			if j.admit(node.Pods(fmt.Sprint("pod", i)).Draw(t, "admit").Pod); j.doubleBooked {
+			j.admit(node.Pods(fmt.Sprint("pod", i)).Draw(t, "admit").Pod)
+			if j.doubleBooked {
 				return
 			}
 		}
@@ -76,7 +77,8 @@ func checkAnywhere(t *rapid.T, s *nrt.Snapshot, d *numa.Demand) {
 func checkMonotone(t *rapid.T, s *nrt.Snapshot, d *numa.Demand) (checked bool) {
 	m, version := s.Machine, s.Machine.Settings().Version
 	var v numa.Verdict
-	if m.Admit(&s.State, d, &v); !v.Admitted() || !m.MonotoneVerdict(d) || !m.Wants(d) {
+	m.Admit(&s.State, d, &v)
+	if !v.Admitted() || !m.MonotoneVerdict(d) || !m.Wants(d) {
 		return false
 	}
 	before := worstAlignment(&v)
@@ -84,7 +86,8 @@ func checkMonotone(t *rapid.T, s *nrt.Snapshot, d *numa.Demand) (checked bool) {
 		state := s.State.Clone()
 		for _, h := range []numa.Holding{pod.Temporary, pod.Holding} {
 			m.Release(&state, &h)
-			if m.Admit(&state, d, &v); !v.Admitted() {
+			m.Admit(&state, d, &v)
+			if !v.Admitted() {
 				t.Fatalf("%s: %s, after the release of %+v: %s", version, d.Key(), m.Allocation(&h), v.Refusal.Message(d))
 			}
 			if after := worstAlignment(&v); m.Monotone(d) && after < before {
@@ -103,7 +106,8 @@ func checkRoom(t *rapid.T, s *nrt.Snapshot, d *numa.Demand) (ruledOut bool) {
 		if room.MayHold(new(d.Need(least))) {
 			continue
 		}
-		if ruledOut = true; v.Admitted() && worstAlignment(&v) >= least {
+		ruledOut = true
+		if v.Admitted() && worstAlignment(&v) >= least {
 			t.Fatalf("%s: there is no room, yet %s is admitted as %s, in %+v", s.Machine.Settings().Version, d.Key(), worstAlignment(&v), s.Machine.Free(&s.State))
 		}
 	}
@@ -132,7 +136,8 @@ func checkHeadroom(t *rapid.T, s *nrt.Snapshot, demands []*numa.Demand) (checked
 func admitInEveryOrder(t *rapid.T, m *numa.Machine, s *numa.State, demands []*numa.Demand, aligned bool) {
 	for i, d := range demands {
 		var v numa.Verdict
-		if m.Admit(s, d, &v); !v.Admitted() || aligned && worstAlignment(&v) != numa.SingleZone {
+		m.Admit(s, d, &v)
+		if !v.Admitted() || aligned && worstAlignment(&v) != numa.SingleZone {
 			t.Fatalf("%s: there is headroom, yet %s gets %s and is aligned as %s, in %+v", m.Settings().Version, d.Key(), v.Refusal.Rule, worstAlignment(&v), m.Free(s))
 		}
 		for _, o := range v.Outcomes[:min(len(v.Outcomes), 4)] {

@@ -65,7 +65,8 @@ func judgeStalls(t *testing.T, start starter, version numa.Version) {
 				t.Errorf("the kubelet allocates %d objects on 10 zones and %d on 13; want that to double with each zone: %t", few, more, c.stalls)
 			}
 			j := c.machine(34, c.options...).startWith(t, start)
-			if j.seen.Machine.Admit(&j.seen.State, numa.Compile(p), &j.verdict); (j.verdict.Refusal.Rule == numa.RuleKubeletHang) != c.stalls {
+			j.seen.Machine.Admit(&j.seen.State, numa.Compile(p), &j.verdict)
+			if (j.verdict.Refusal.Rule == numa.RuleKubeletHang) != c.stalls {
 				t.Errorf("the model's verdict on 34 zones is %s; want a hang: %t", j.verdict.Refusal.Rule, c.stalls)
 			}
 		})

@@ -17,14 +17,16 @@ func TestShortcutsAllowForADeviceWithNoZone(t *testing.T) {
 	d := numa.Compile(pods.New("pod", pods.App("app", pods.CPU(1), pods.Memory("1Gi"), pods.GPUs(1))))
 
 	var v numa.Verdict
-	if s.Machine.Admit(&s.State, d, &v); !v.Admitted() || worstAlignment(&v) != numa.Split {
+	s.Machine.Admit(&s.State, d, &v)
+	if !v.Admitted() || worstAlignment(&v) != numa.Split {
 		t.Fatalf("the model gives %s, aligned as %s", v.Refusal.Rule, worstAlignment(&v))
 	}
 	pending := numa.PendingPods{Demands: []*numa.Demand{d}}
 	if !new(numa.Headroom).Suffices(s.Machine, &s.State, pending) {
 		t.Error("there is no headroom for a pod that takes any alignment")
 	}
-	if pending.Aligned = true; new(numa.Headroom).Suffices(s.Machine, &s.State, pending) {
+	pending.Aligned = true
+	if new(numa.Headroom).Suffices(s.Machine, &s.State, pending) {
 		t.Error("the headroom promises an alignment")
 	}
 	if s.Machine.Monotone(d) {

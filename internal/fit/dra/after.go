@@ -25,7 +25,8 @@ func (inv *Inventory) After(node *v1.Node, picks []Pick) *Inventory {
 	for _, slice := range reachable {
 		id := structured.MakeDeviceID(slice.Spec.Driver, slice.Spec.Pool.Name, "")
 		for i := range slice.Spec.Devices {
-			if id.Device = draapi.MakeUniqueString(slice.Spec.Devices[i].Name); inv.allocated.AllocatedDevices.Has(id) {
+			id.Device = draapi.MakeUniqueString(slice.Spec.Devices[i].Name)
+			if inv.allocated.AllocatedDevices.Has(id) {
 				allocated.AllocatedDevices.Insert(id)
 			}
 		}

@@ -78,7 +78,8 @@ func (inv *Inventory) PickDevices(ctx context.Context, q Question) (*Answer, []P
 	var found allocations
 	if len(s.open) > 0 {
 		var err error
-		if found, err = s.closest(ctx, q.Strict); found == nil {
+		found, err = s.closest(ctx, q.Strict)
+		if found == nil {
 			return &Answer{Result: Unallocatable}, nil, err
 		}
 	}

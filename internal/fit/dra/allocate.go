@@ -50,7 +50,8 @@ func (s *search) closest(ctx context.Context, strict bool) (allocations, error) 
 	s.labelled = Labelled(s.Reachable(s.node), zoneLabel, func(slice *resourceapi.ResourceSlice, device *resourceapi.Device) (int, bool) {
 		return s.Attributes.ZoneOf(slice.Spec.Driver, device)
 	})
-	if s.allocator, err = structured.NewAllocator(ctx, s.features, s.allocated, s.classes, s.labelled, s.expressions); err != nil {
+	s.allocator, err = structured.NewAllocator(ctx, s.features, s.allocated, s.classes, s.labelled, s.expressions)
+	if err != nil {
 		return nil, err
 	}
 	parts, hasLists := s.parts()

@@ -298,7 +298,8 @@ func TestASearchSeesOnlyThePoolsThatServeItsNode(t *testing.T) {
 	for _, slice := range inventory.Reachable(fixture.OldNode()) {
 		got = append(got, slice.Spec.Pool.Name)
 	}
-	if slices.Sort(got); !slices.Equal(got, []string{"all", "by-device", "selected", "spanning", "spanning"}) {
+	slices.Sort(got)
+	if !slices.Equal(got, []string{"all", "by-device", "selected", "spanning", "spanning"}) {
 		t.Errorf("got slices of the pools %q", got)
 	}
 }

@@ -90,7 +90,8 @@ func (n node) score(t *testing.T, s *Scorer, d *numa.Demand) int64 {
 	t.Helper()
 	m, state := n.build(t)
 	var v numa.Verdict
-	if m.Admit(state, d, &v); !v.Admitted() {
+	m.Admit(state, d, &v)
+	if !v.Admitted() {
 		t.Fatalf("%+v refuses the pod: %s", n, v.Refusal.Message(d))
 	}
 	return s.Score(m, state, d, &v.Outcomes[0])

@@ -19,7 +19,8 @@ func TestEveryPickOfDevicesIsAnOutcome(t *testing.T) {
 		devices := m.Free(&o.State).Devices
 		left = append(left, fmt.Sprint(devices[0].Count, "/", devices[1].Count))
 	}
-	if slices.Sort(left); !slices.Equal(left, []string{"0/2", "1/1", "2/0"}) || !v.Random || v.Partial {
+	slices.Sort(left)
+	if !slices.Equal(left, []string{"0/2", "1/1", "2/0"}) || !v.Random || v.Partial {
 		t.Errorf("GPUs left: %v, random %t, partial %t", left, v.Random, v.Partial)
 	}
 }

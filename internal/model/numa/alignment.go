@@ -34,7 +34,8 @@ func (a *admission) updateAlignment(container int) {
 		if used <= 1 || br.Alignment == Split {
 			continue
 		}
-		if br.Alignment = Restricted; used > a.commonWidth(unit) {
+		br.Alignment = Restricted
+		if used > a.commonWidth(unit) {
 			br.Alignment = Split
 		}
 	}

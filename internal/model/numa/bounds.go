@@ -161,7 +161,8 @@ func (x *Explorer) has(g gauge, amount int64) bool {
 		return known.lo >= amount
 	}
 	b := x.track(g)
-	if b.is[available].narrow(known); b.is[available].straddles(amount) {
+	b.is[available].narrow(known)
+	if b.is[available].straddles(amount) {
 		if x.decide() {
 			b.is[available].lo = amount
 		} else {
@@ -182,7 +183,8 @@ func (x *Explorer) hasReusable(resource, slot int) bool {
 	if held.hi == 0 {
 		return false
 	}
-	if held.narrow(x.read(gauge{resource, 1 << slot}, reusable)); held.straddles(1) {
+	held.narrow(x.read(gauge{resource, 1 << slot}, reusable))
+	if held.straddles(1) {
 		if x.decide() {
 			held.lo = 1
 		} else {

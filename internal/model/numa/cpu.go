@@ -24,7 +24,8 @@ func (a *admission) allocateCPUs(br *branch, container int) Refusal {
 	a.granted = zeroed(a.granted, len(br.State.cpus))
 	need := int(min(req.amount, MaxCPUs+1))
 	ok := br.hint.zones == 0 || a.grantCPUs(min(need, a.offerCPUs(br, br.hint.zones)), br.hint.zones)
-	if need -= a.granted.count(); ok && need > 0 {
+	need -= a.granted.count()
+	if ok && need > 0 {
 		if need > a.offerCPUs(br, a.all) {
 			return a.outOf(refuse(RuleExhausted, container).about(req.index), KindCPU)
 		}

@@ -183,7 +183,8 @@ func inventCPUs(zones []Zone) ([]CPU, error) {
 func (l *cpuLayout) setCount(s cpuSet, zone, n int) {
 	skip := l.zones[zone].count(l.allocatable) - n
 	for cpu := range l.zones[zone].among(l.allocatable) {
-		if skip--; skip >= 0 {
+		skip--
+		if skip >= 0 {
 			s.remove(cpu)
 		} else {
 			s.add(cpu)

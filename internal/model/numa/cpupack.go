@@ -109,7 +109,8 @@ func (p *cpuPicker) takeWholeCores() {
 			}
 			for _, c := range coresOf[home] {
 				if core := &p.cores[c]; core.count(p.before) == threads && p.looksFree(core, p.before, p.perCore) {
-					if p.takeIfNeeded(core); p.need < p.smallestCore {
+					p.takeIfNeeded(core)
+					if p.need < p.smallestCore {
 						return
 					}
 				}
@@ -129,7 +130,8 @@ func (p *cpuPicker) takeThreads() {
 					continue
 				}
 				for cpu := range p.cores[c].among(p.before) {
-					if p.takeCPU(cpu); p.need == 0 {
+					p.takeCPU(cpu)
+					if p.need == 0 {
 						return
 					}
 				}

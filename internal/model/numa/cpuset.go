@@ -68,7 +68,8 @@ func (g *cpuGroup) grow(cpu int) {
 
 // word returns the group's part of word i of a cpuSet.
 func (g *cpuGroup) word(i int) uint64 {
-	if i -= g.offset; i >= 0 && i < len(g.words) {
+	i -= g.offset
+	if i >= 0 && i < len(g.words) {
 		return g.words[i]
 	}
 	return 0

@@ -79,7 +79,8 @@ func (s *cpuSpreader) chooseZones(width int) bool {
 	for ok := s.sets.start(len(s.zones), width); ok && !s.neverEnds && !s.work.exhausted(); ok = s.sets.next() {
 		s.work.spend(4 * width)
 		s.set = s.sets.pick(s.set[:0], s.zones)
-		if ownsBest = ownsBest && !s.repaired && s.sets.overwritesPrevious(); ownsBest {
+		ownsBest = ownsBest && !s.repaired && s.sets.overwritesPrevious()
+		if ownsBest {
 			s.best = append(s.best[:0], s.set...)
 		}
 		if best == 0 {

@@ -281,7 +281,8 @@ func (x *Explorer) follow(a *admission) {
 	}
 	podScope := a.settings.Scope == ScopePod
 	if podScope {
-		if c.Result = x.chooseHint(a, wholePod); c.Result != CaseAdmitted {
+		c.Result = x.chooseHint(a, wholePod)
+		if c.Result != CaseAdmitted {
 			return
 		}
 	}
@@ -289,15 +290,18 @@ func (x *Explorer) follow(a *admission) {
 		unit := wholePod
 		if !podScope {
 			unit, x.used = i, 0
-			if c.Result = x.chooseHint(a, i); c.Result != CaseAdmitted {
+			c.Result = x.chooseHint(a, i)
+			if c.Result != CaseAdmitted {
 				return
 			}
 		}
-		if c.Result = x.allocate(a, i); c.Result != CaseAdmitted {
+		c.Result = x.allocate(a, i)
+		if c.Result != CaseAdmitted {
 			return
 		}
 		if used := x.used.Count(); used > 1 && c.Alignment != Split {
-			if c.Alignment = Restricted; used > a.commonWidth(unit) {
+			c.Alignment = Restricted
+			if used > a.commonWidth(unit) {
 				c.Alignment = Split
 			}
 		}

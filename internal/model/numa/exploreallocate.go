@@ -41,7 +41,8 @@ func (x *Explorer) stocked(g gauge, r reading) (slots Mask) {
 
 // hold gives CPUs or devices to a container.
 func (x *Explorer) hold(g grant) {
-	if x.give(g); !g.lent {
+	x.give(g)
+	if !g.lent {
 		x.result.Holding.add(g.gauge, exactly(g.amount))
 	}
 }
@@ -227,7 +228,8 @@ func (x *Explorer) allocateMemory(a *admission, isInit bool) bool {
 	zones := x.hint.zones
 	if zones == 0 || !x.hasMemory(a, zones, false) {
 		r := newProvider(a, a.requested.memory...)
-		if zones = x.narrowestHint(a, &r, zones); zones == 0 || x.hint.preferred && zones.Count() != r.width {
+		zones = x.narrowestHint(a, &r, zones)
+		if zones == 0 || x.hint.preferred && zones.Count() != r.width {
 			return false
 		}
 	}
@@ -289,10 +291,12 @@ func (x *Explorer) keepLeftovers(a *admission) {
 	}
 	for i := range x.now.bounds {
 		b, leftover := &x.now.bounds[i], x.portions[i].taken
-		if b.is[reusable] = (interval{}); leftover.hi == 0 {
+		b.is[reusable] = (interval{})
+		if leftover.hi == 0 {
 			continue
 		}
-		if b.take(leftover); b.slots.Count() == 1 {
+		b.take(leftover)
+		if b.slots.Count() == 1 {
 			x.result.Holding.add(b.gauge, leftover)
 		}
 	}

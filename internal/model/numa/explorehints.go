@@ -103,7 +103,8 @@ func (x *Explorer) preferredMask(a *admission) Mask {
 // anyHint gives a case to each mask that AdmitAnywhere follows. It returns 0 in the case of the kubelet's own choice.
 func (x *Explorer) anyHint(a *admission) (zones Mask) {
 	x.gatherProviders(a)
-	if x.dropHintlessMemory(a); len(x.providers) == 0 {
+	x.dropHintlessMemory(a)
+	if len(x.providers) == 0 {
 		return 0
 	}
 	narrowest, widest := max(x.providers[0].width, 1), x.providers[0].width
@@ -150,7 +151,8 @@ func (x *Explorer) firstMask(within Mask, width int, closest bool, accepts func(
 
 // ascend completes a mask with more of the open zones, in ascending order of the result.
 func (x *Explorer) ascend(chosen, open Mask, more int, accepts func(Mask) bool) Mask {
-	if x.work.spend(4); more == 0 {
+	x.work.spend(4)
+	if more == 0 {
 		if accepts(chosen) {
 			return chosen
 		}
@@ -209,7 +211,8 @@ func (x *Explorer) isHint(a *admission, r *provider, zones Mask) bool {
 
 // holds mirrors hintSet.heldBy. For memory it takes no account of groups.
 func (x *Explorer) holds(a *admission, r *provider, zones Mask) bool {
-	if zones &= r.zones; zones == 0 {
+	zones &= r.zones
+	if zones == 0 {
 		return false
 	}
 	if r.isMemory() {
@@ -343,7 +346,8 @@ func (x *Explorer) fallbackMask(a *admission) Mask {
 	for i := range x.providers {
 		r := &x.providers[i]
 		width := x.narrowestHint(a, r, 0).Count()
-		if target = max(target, width); r.isMemory() {
+		target = max(target, width)
+		if r.isMemory() {
 			memory = r
 		} else if width > 0 {
 			x.parties, within = append(x.parties, *r), within&r.zones
@@ -402,7 +406,8 @@ func (x *Explorer) leaveOut(a *admission, zones Mask) bool {
 	zone := zones.lowest()
 	for i := 0; i < len(x.parties) && !x.work.exhausted(); i++ {
 		if kept := x.kept[i]; x.holds(a, &x.parties[i], kept&^zone) {
-			if x.kept[i] &^= zone; x.leaveOut(a, zones&^zone) {
+			x.kept[i] &^= zone
+			if x.leaveOut(a, zones&^zone) {
 				return true
 			}
 			x.kept[i] = kept

@@ -36,7 +36,8 @@ type PendingPods struct {
 func (p PendingPods) Steps(m *Machine) int {
 	steps := 32 + 4*len(m.resources)*m.NumZones()
 	for i, d := range p.Demands {
-		if steps += m.Size(d); i == 0 || d != p.Demands[i-1] {
+		steps += m.Size(d)
+		if i == 0 || d != p.Demands[i-1] {
 			steps += 2*m.Size(d) + len(d.Containers)*len(m.resources)*(4+m.NumZones())
 		}
 	}
@@ -197,7 +198,8 @@ func (h *Headroom) someZoneRemains(zones Mask) bool {
 		slices.Sort(h.costs)
 		others := h.total[r] - need
 		for _, cost := range h.costs {
-			if others -= cost; others >= 0 {
+			others -= cost
+			if others >= 0 {
 				spoilt++
 			}
 		}

@@ -154,10 +154,11 @@ func (m *Machine) newResource(name string, kind Kind) resource {
 func (m *Machine) addCPUs() error {
 	cpus := m.spec.CPUs
 	if m.CountsOnly() {
-		var err error
-		if cpus, err = inventCPUs(m.spec.Zones); err != nil {
+		invented, err := inventCPUs(m.spec.Zones)
+		if err != nil {
 			return err
 		}
+		cpus = invented
 	}
 	if len(cpus) == 0 {
 		return nil

@@ -135,7 +135,8 @@ func TestCountsHaveOneForm(t *testing.T) {
 	if !first.Holding.Equal(&second.Holding) {
 		t.Error("two CPUs in zone 0 are held in two ways")
 	}
-	if m.Release(&second.State, &first.Holding); !second.State.Equal(&first.State) {
+	m.Release(&second.State, &first.Holding)
+	if !second.State.Equal(&first.State) {
 		t.Errorf("free CPUs are %v in two ways", freeCPUs(m, &second.State))
 	}
 }

@@ -58,7 +58,8 @@ func (a *admission) checkEmptyMemory(br *branch, container int) Refusal {
 	}
 	if a.settings.Policy == PolicyNone && len(a.requested.memory) > 0 {
 		// If the hugepages have hints, the kubelet goes on with a nil mask.
-		if a.hintMemory(&a.memoryHints, br); a.memoryHints.hasHints() {
+		a.hintMemory(&a.memoryHints, br)
+		if a.memoryHints.hasHints() {
 			return refuse(RuleKubeletCrash, wholePod)
 		}
 	}
@@ -154,7 +155,8 @@ func (m *Machine) refundMemory(s *State, b block) {
 	free, cells, assignments := m.freeMemory(s, b.typ), m.cells(s), m.assignments(s)
 	size := b.size
 	for z := range b.zones.All() {
-		if assignments[z] = max(assignments[z]-1, 0); assignments[z] == 0 {
+		assignments[z] = max(assignments[z]-1, 0)
+		if assignments[z] == 0 {
 			cells[z] = 1 << z
 		}
 		given := min(size, m.memory[b.typ].allocatable[z]-free[z])

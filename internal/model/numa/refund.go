@@ -161,7 +161,8 @@ func (x *Explorer) Meets(s *State, conditions []Condition) bool {
 		for slots := c.slots; slots != 0; slots &= slots - 1 {
 			released += x.amountIn(s, c.resource, slots.first()) - x.start.bounds[x.firstSlot[c.resource]+slots.first()].is[base].lo
 		}
-		if x.meter.Spend(4 * c.slots.Count()); released < c.Least || released > c.Most {
+		x.meter.Spend(4 * c.slots.Count())
+		if released < c.Least || released > c.Most {
 			return false
 		}
 	}

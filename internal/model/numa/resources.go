@@ -139,7 +139,8 @@ func (m *Machine) Width(resource int, amount int64) int {
 				largest = z
 			}
 		}
-		if amount -= r.capacity[largest]; amount <= 0 {
+		amount -= r.capacity[largest]
+		if amount <= 0 {
 			return width
 		}
 		rest &^= 1 << largest

@@ -148,7 +148,8 @@ func (s *search) ofWidth(chosen Mask, width int) {
 // search is over. Choosing the highest of them first, and that as low as can
 // be, visits masks in ascending order.
 func (s *search) extend(chosen, open Mask, more int) (done bool) {
-	if s.work.spend(s.cost); s.work.exhausted() {
+	s.work.spend(s.cost)
+	if s.work.exhausted() {
 		return true
 	}
 	if s.cannotBeCloser(chosen, more) {
@@ -264,7 +265,8 @@ func (s *search) leaveOut(todo []uint8, except Mask) bool {
 	if len(todo) == 0 {
 		return true
 	}
-	if s.work.spend(s.cost); s.work.exhausted() {
+	s.work.spend(s.cost)
+	if s.work.exhausted() {
 		return false
 	}
 	zone := Mask(1) << todo[0]

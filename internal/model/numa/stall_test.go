@@ -50,7 +50,8 @@ func TestAPodIsRefusedWhereTheKubeletWouldTakeOverAMinute(t *testing.T) {
 				want = RuleKubeletHang
 			}
 			var v Verdict
-			if m.Admit(&state, d, &v); v.Refusal.Rule != want {
+			m.Admit(&state, d, &v)
+			if v.Refusal.Rule != want {
 				t.Errorf("the verdict is %s, want %s", v.Refusal.Rule, want)
 			}
 			if n := testing.AllocsPerRun(2, func() { m.Admit(&state, d, &v) }); n > 0 {

@@ -43,7 +43,8 @@ func (v Version) String() string {
 
 // Rules returns the version by whose rules the kubelet is judged: its own, or the nearest that is modelled.
 func (v Version) Rules() Version {
-	if v = v.orDefault(); v.Major > 1 {
+	v = v.orDefault()
+	if v.Major > 1 {
 		return Version{1, NewestMinor}
 	}
 	return Version{1, min(max(v.Minor, OldestMinor), NewestMinor)}

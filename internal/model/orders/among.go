@@ -11,7 +11,8 @@ import (
 // no walk, but it cannot use the exact amounts that the other pods take.
 func (w *walk) fitsAmongAll(pod Pod) bool {
 	b := &w.bounded
-	if b.walk = w; !w.plan(pod) || !b.loadReleases() {
+	b.walk = w
+	if !w.plan(pod) || !b.loadReleases() {
 		return false
 	}
 	// A pod that surely came before the newcomer may have been rejected: that is not the newcomer's fault.

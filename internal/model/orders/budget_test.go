@@ -18,7 +18,8 @@ func attempt(q question, nodes int, budget *orders.Budget) (outcomes [orders.Ove
 
 func exhausted(tb testing.TB) *orders.Budget {
 	budget := orders.NewBudget()
-	if attempt(question{history: tangled(tb), pod: app(1)}, 10, budget); !budget.Exhausted() {
+	attempt(question{history: tangled(tb), pod: app(1)}, 10, budget)
+	if !budget.Exhausted() {
 		tb.Fatal("ten long walks did not exhaust the budget")
 	}
 	return budget
@@ -95,7 +96,8 @@ func TestEveryCallTellsThatTheBudgetRanOut(t *testing.T) {
 	if budget.Admit(h.Machine, h.State, huge.Demand, &v) {
 		t.Error("Admit succeeded")
 	}
-	if h.Machine.Admit(h.State, huge.Demand, &v); !v.Admitted() {
+	h.Machine.Admit(h.State, huge.Demand, &v)
+	if !v.Admitted() {
 		t.Errorf("a later plain admission into the same verdict gives %v", v.Refusal.Rule)
 	}
 	if got, _ := orders.SurvivesAnyExit(h.Machine, h.State, huge, running, budget); got.Outcome != orders.OverBudget {

@@ -28,7 +28,8 @@ func SurvivesAnyExit(m *numa.Machine, state *numa.State, pod Pod, running []*num
 	if len(running) == 0 || w.monotone(pod) || w.hasHeadroom(pod, true) {
 		return w.conclude(Result{}), 0
 	}
-	if result, harmful = w.checkExits(pod, running); harmful == 0 {
+	result, harmful = w.checkExits(pod, running)
+	if harmful == 0 {
 		result = w.conclude(result)
 	}
 	return result, harmful
@@ -57,7 +58,8 @@ func (w *walk) checkExits(pod Pod, running []*numa.Holding) (refusal Result, har
 	isMet := func(conditions []numa.Condition) bool { return x.Meets(after, conditions) }
 	for i := 0; i < len(running) && len(w.dangers) > 0 && w.meter.Spend(12+m.NumZones()); i++ {
 		after.CopyFrom(w.history.State)
-		if m.Release(after, running[i]); !slices.ContainsFunc(w.dangers, isMet) {
+		m.Release(after, running[i])
+		if !slices.ContainsFunc(w.dangers, isMet) {
 			continue
 		}
 		m.Admit(after, pod.Demand, &w.verdicts[with])

@@ -52,7 +52,8 @@ func (h *History) walkToFate(d *numa.Demand, budget *Budget) (fate Fate, done bo
 				continue
 			}
 			v := &w.verdicts[with]
-			if h.Machine.Admit(p.states[with], d, v); unknown(v) {
+			h.Machine.Admit(p.states[with], d, v)
+			if unknown(v) {
 				return Fate{}, false
 			}
 			fate.add(h.Machine, v)

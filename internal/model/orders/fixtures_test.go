@@ -58,7 +58,8 @@ func idleMachine(tb testing.TB, spec numa.Spec) *orders.History {
 // run admits a pod into the reported state. It returns nil if the kubelet would reject it.
 func run(h *orders.History, pod orders.Pod) *numa.Outcome {
 	var v numa.Verdict
-	if h.Machine.Admit(h.State, pod.Demand, &v); !v.Admitted() {
+	h.Machine.Admit(h.State, pod.Demand, &v)
+	if !v.Admitted() {
 		return nil
 	}
 	h.State = &v.Outcomes[0].State

@@ -39,7 +39,8 @@ func TestPostponingInitMemoryAgreesWithTryingEveryOrder(t *testing.T) {
 			t.Fatalf("seed %d: got outcome %d, and the truth is %d\n%s", seed, got, want, describe(h, pod))
 		}
 	}
-	if t.Log(counts); min(counts[safe], counts[unsafe]) < 50 {
+	t.Log(counts)
+	if min(counts[safe], counts[unsafe]) < 50 {
 		t.Error("too few histories were safe, or too few unsafe")
 	}
 }

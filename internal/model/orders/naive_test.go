@@ -66,7 +66,8 @@ func (n *naive) allWell(states worlds[*numa.State], admissions []*orders.Admissi
 	if len(admissions) == 0 {
 		return true
 	}
-	if n.calls--; n.calls <= 0 {
+	n.calls--
+	if n.calls <= 0 {
 		return false
 	}
 	waits := func(w orders.Window) bool {

@@ -92,7 +92,8 @@ func TestBoundsAgreeWithTryingEveryOrder(t *testing.T) {
 		}
 		counts[want]++
 		if got := h.CheckWithBounds(pod).Outcome; got != orders.Undecided {
-			if decided[want]++; !agrees(got, want) {
+			decided[want]++
+			if !agrees(got, want) {
 				t.Fatalf("seed %d: got outcome %d, and the truth is %d\n%s", seed, got, want, describe(h, pod))
 			}
 		}
@@ -125,7 +126,8 @@ func TestShortcutsNeverPassWhatTheExactWalkRefuses(t *testing.T) {
 			t.Fatalf("seed %d: the proof without a walk is %t and the bounded walk %t, but the exact walk gives %+v\n%s", seed, sure, proved, got, describe(h, pod))
 		}
 	}
-	if t.Logf("of %d histories, %d surely fit and %d were proved by bounds", runs, counted, bounded); min(counted, bounded) < int(runs)/20 {
+	t.Logf("of %d histories, %d surely fit and %d were proved by bounds", runs, counted, bounded)
+	if min(counted, bounded) < int(runs)/20 {
 		t.Error("too few histories were safe")
 	}
 }
@@ -153,7 +155,8 @@ func sampleFails(g generator, h *orders.History, pod orders.Pod) bool {
 			return true
 		})
 		// The assumed pods were safe among themselves, so any failure is the newcomer's fault.
-		if h.Machine.Admit(&state, queue[i].Demand, &v); queue[i].ResultOf(&v).Outcome != orders.Fits {
+		h.Machine.Admit(&state, queue[i].Demand, &v)
+		if queue[i].ResultOf(&v).Outcome != orders.Fits {
 			return slices.Index(turns, 0) <= turn
 		}
 		outcome := oneOf(g, v.Outcomes...)
@@ -224,7 +227,8 @@ func TestSurvivesAnyExitAgreesWithTryingEachExit(t *testing.T) {
 			}
 		}
 		got, harmful := orders.SurvivesAnyExit(h.Machine, h.State, pod, running, nil)
-		if outcomes[got.Outcome]++; !agrees(got.Outcome, want) || harmful != wantHarmful {
+		outcomes[got.Outcome]++
+		if !agrees(got.Outcome, want) || harmful != wantHarmful {
 			t.Fatalf("seed %d: got outcome %d for %d exits, and the truth is %d for %d\n%s", seed, got.Outcome, harmful, want, wantHarmful, describe(h, pod))
 		}
 	}

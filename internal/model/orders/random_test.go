@@ -176,7 +176,8 @@ func (g generator) smallHistory(releases, admissions int) (*orders.History, orde
 		if a.When.By != orders.Never {
 			a.Admitted, a.Optional, a.Anywhere = !g.oneIn(4), g.oneIn(6), g.oneIn(6)
 			a.InitMemoryBy = g.window(a.When.By).By
-			if a.Ends = g.oneIn(4); a.Ends {
+			a.Ends = g.oneIn(4)
+			if a.Ends {
 				a.End = g.window(a.When.By)
 			}
 		}

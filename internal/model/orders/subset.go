@@ -76,7 +76,8 @@ func (s *subsetSearch) load(x *numa.Explorer, meter *numa.Meter, conditions []nu
 		}
 		for i := range conditions {
 			least, most := x.Share(leaver, &conditions[i])
-			if s.shares = append(s.shares, share{least, most}); most > 0 {
+			s.shares = append(s.shares, share{least, most})
+			if most > 0 {
 				it.touches |= 1 << i
 			}
 		}
@@ -149,7 +150,8 @@ func (s *subsetSearch) groups() iter.Seq[goals] {
 					}
 				}
 			}
-			if rest &^= group; !yield(group) {
+			rest &^= group
+			if !yield(group) {
 				return
 			}
 		}
@@ -181,7 +183,8 @@ func (s *subsetSearch) solve(active goals) bool {
 		}
 		s.picks++
 		it.state = chosen
-		if s.count(it, 1); s.solve(active) {
+		s.count(it, 1)
+		if s.solve(active) {
 			return true
 		}
 		s.count(it, -1)
