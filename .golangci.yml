@@ -53,6 +53,18 @@ linters:
             - github.com/numafit/numafit/internal/model/podinfo
           deny:
             - {pkg: github.com/numafit/numafit, desc: one admission needs only the pod}
+        intervals:
+          files: ["**/internal/model/intervals/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/numafit/numafit/internal/model/numa
+            - github.com/numafit/numafit/internal/model/podinfo
+          deny:
+            - {pkg: github.com/numafit/numafit, desc: the intervals follow one admission and know of no order}
+        only-orders:
+          files: ["!**/internal/model/orders/**", "!$test"]
+          deny:
+            - {pkg: github.com/numafit/numafit/internal/model/intervals, desc: a case is no verdict until package orders confirms it}
         model:
           files: ["**/internal/model/**", "!$test"]
           list-mode: lax

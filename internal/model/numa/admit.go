@@ -14,8 +14,8 @@ func (m *Machine) Wants(d *Demand) bool {
 			return true
 		}
 	}
-	return d.oversized && len(m.resources) > 0 || m.crash.trigger == crashesOnAnyPod ||
-		m.rejectsPodLevel(d) || m.doubtsPodLevel(d) || m.placesEmptyMemory(d) || m.missingPageSize(d) >= 0
+	return d.Oversized && len(m.resources) > 0 || m.crash.trigger == crashesOnAnyPod ||
+		m.rejectsPodLevel(d) || m.podLevelIsUnmodelled(d) || m.placesAnyEmptyMemory(d) || m.missingPageSize(d) >= 0
 }
 
 // rejectsPodLevel follows isPodLevelResourcesSupported in pkg/kubelet/lifecycle/features_linux.go.
@@ -26,7 +26,7 @@ func (m *Machine) rejectsPodLevel(d *Demand) bool {
 // defiesShortcuts reports whether the pod can be refused for more than a lack of
 // room, so that the reasoning of Headroom and Monotone does not hold for it.
 func (m *Machine) defiesShortcuts(d *Demand) bool {
-	return d.oversized || m.crash.trigger != neverCrashes || m.rejectsPodLevel(d) || m.placesEmptyMemory(d) ||
+	return d.Oversized || m.crash.trigger != neverCrashes || m.rejectsPodLevel(d) || m.placesAnyEmptyMemory(d) ||
 		m.missingPageSize(d) >= 0 || m.stalls(&m.idle, d)
 }
 
@@ -40,64 +40,70 @@ func (m *Machine) Admit(s *State, d *Demand, v *Verdict) {
 
 // admit is the topology manager's loop. It is greedy: a container's resources
 // are allocated before the next one is looked at, and nothing is ever undone.
+// Each step runs on every branch: there is one for each random pick of devices so far.
 func (a *admission) admit() {
-	if a.refuseUpFront() {
+	// 1. Some pods are refused before any container is looked at.
+	if refusal := a.refusalUpFront(&a.branches[0].State, a.anywhere); refusal.Rule != RuleNone {
+		a.verdict.Refusal, a.branches = refusal, a.branches[:0]
 		return
 	}
+
+	// 2. Choose the zones: once for the whole pod, or else for each container in turn.
 	podScope := a.settings.Scope == ScopePod
 	if podScope {
-		a.chooseHints(wholePod)
+		a.chooseHints(WholePod)
 	}
-	for i := range a.demand.Containers {
+	for i := range a.Demand.Containers {
 		if !podScope {
 			a.chooseHints(i)
 		}
+		// 3. Each manager gives the container what it asks for, from those zones if it can.
 		a.allocate(i)
 		a.updateAlignment(i)
 		a.mergeBranches(i)
-		if len(a.branches) == 0 || a.work.exhausted() {
+		if len(a.branches) == 0 || a.Work.Exhausted() {
 			return
 		}
 	}
 }
 
-// refuseUpFront refuses the pods for which no container needs to be looked at.
-func (a *admission) refuseUpFront() bool {
-	refusal := refuse(RuleNone, wholePod)
-	switch pageSize := a.missingPageSize(a.demand); {
-	case a.crash.trigger == crashesOnAnyPod && a.demand != &noDemand:
-		refusal.Rule = RuleKubeletCrash
+// refusalUpFront finds the refusals for which no container needs to be looked at.
+func (o *Outline) refusalUpFront(s *State, anywhere bool) Refusal {
+	switch pageSize := o.missingPageSize(o.Demand); {
+	case o.crash.trigger == crashesOnAnyPod && o.Demand != &noDemand:
+		return refuse(RuleKubeletCrash, WholePod)
 	case pageSize >= 0:
-		refusal = a.demand.refusePageSize(pageSize)
-	case a.rejectsPodLevel(a.demand):
-		refusal.Rule = RulePodLevelOff
-	case a.demand.oversized && a.Wants(a.demand):
-		refusal.Rule = RuleTooComplex
-	case !a.anywhere && a.stalls(&a.branches[0].State, a.demand):
-		refusal.Rule = RuleKubeletHang
-	case a.doubtsPodLevel(a.demand):
-		refusal.Rule = RuleUnmodelled
-	case a.cautious(CautionUnknown) && a.branches[0].State.unsure && !a.anywhere && a.Wants(a.demand):
-		refusal.Rule = RuleUnmodelled
-	default:
-		return false
+		return o.Demand.refusePageSize(pageSize)
+	case o.rejectsPodLevel(o.Demand):
+		return refuse(RulePodLevelOff, WholePod)
+	case o.Demand.Oversized && o.Wants(o.Demand):
+		return refuse(RuleTooComplex, WholePod)
+	case !anywhere && o.stalls(s, o.Demand):
+		return refuse(RuleKubeletHang, WholePod)
+	case o.podLevelIsUnmodelled(o.Demand), !anywhere && s.unsure && o.cautious(CautionUnknown) && o.Wants(o.Demand):
+		return refuse(RuleUnmodelled, WholePod)
 	}
-	a.verdict.Refusal, a.branches = refusal, a.branches[:0]
-	return true
+	return Refusal{}
+}
+
+// MayBeRefusedUpFront reports whether the kubelet may crash or hang on the pod, or
+// the pod is refused however much is free.
+func (o *Outline) MayBeRefusedUpFront() bool {
+	return o.crash.trigger != neverCrashes || o.refusalUpFront(&o.idle, false).Rule != RuleNone
 }
 
 // chooseHints gives each branch its hint for a container or for the whole pod, and
 // drops those that the policy refuses.
 func (a *admission) chooseHints(unit int) {
-	a.loadRequests(unit)
+	a.Load(unit)
 	for _, br := range a.takeBranches() {
 		if a.anywhere {
 			a.forkOnHints(br, unit)
 			continue
 		}
 		refusal := a.chooseHint(br, unit)
-		if refusal.Rule == RuleNone {
-			refusal = a.doubtHint(br, unit)
+		if refusal.Rule == RuleNone && a.HintIsUnmodelled(br.hint, len(a.providers), br.State.unsure) {
+			refusal = refuse(RuleUnmodelled, unit)
 		}
 		a.keepUnless(refusal, br)
 	}
@@ -106,11 +112,11 @@ func (a *admission) chooseHints(unit int) {
 // allocate gives a container its resources in every branch.
 func (a *admission) allocate(container int) {
 	if a.settings.Scope == ScopePod {
-		a.loadRequests(container)
+		a.Load(container)
 	}
 	for _, br := range a.takeBranches() {
-		// The kubelet allocates devices first. Whether it can does not depend on
-		// which it picks, so the picks wait until the branches have done all they share.
+		// The kubelet allocates devices first. Whether it can does not depend on which
+		// ones it picks, so the model checks now and forks on the picks last, which saves work.
 		refusal := a.checkDevices(br, container)
 		if refusal.Rule == RuleNone {
 			refusal = a.allocateCPUs(br, container)
@@ -120,50 +126,7 @@ func (a *admission) allocate(container int) {
 		}
 		a.keepUnless(refusal, br)
 	}
-	for _, req := range a.requested.devices {
+	for _, req := range a.Requested.Devices {
 		a.pickDevices(container, req)
-	}
-}
-
-// request is a Request together with the machine's resource that it is for.
-type request struct {
-	*resource
-	index  int // in Demand.Resources
-	amount int64
-	dra    bool // the device manager gives hints for it, but allocates nothing
-}
-
-// unitRequests is what one container, or the pod as a whole, asks of each manager.
-type unitRequests struct {
-	cpus       request // amount 0 if none
-	memory     []request
-	devices    []request
-	fractional bool // the memory manager cannot read one of the amounts
-}
-
-// loadRequests sets a.requested for a container or the whole pod.
-func (a *admission) loadRequests(unit int) {
-	requested := &a.requested
-	requested.cpus, requested.memory, requested.devices, requested.fractional = request{}, requested.memory[:0], requested.devices[:0], false
-	requests := a.podRequests(a.demand)
-	if unit != wholePod {
-		requests = a.demand.Containers[unit].Requests
-	}
-	for _, asked := range requests {
-		index := a.resourceIndex[asked.Resource]
-		if index < 0 {
-			continue
-		}
-		req := request{resource: &a.resources[index], index: asked.Resource, amount: asked.Amount}
-		switch req.Kind {
-		case KindCPU:
-			requested.cpus = req
-		case KindMemory:
-			requested.memory = append(requested.memory, req)
-			requested.fractional = requested.fractional || asked.fractional
-		case KindDevice:
-			req.dra = a.leavesToDRA(req.resource, asked)
-			requested.devices = append(requested.devices, req)
-		}
 	}
 }

@@ -24,8 +24,8 @@ func (a *admission) forkOnHints(br *branch, unit int) {
 	refusal := a.chooseHint(br, unit)
 	if refusal.Rule == RuleNone {
 		for _, h := range a.otherHints(br) {
-			if h != br.hint.zones && !a.work.exhausted() {
-				a.fork(br).hint.zones = h
+			if h != br.hint.Zones && !a.Work.Exhausted() {
+				a.fork(br).hint.Zones = h
 			}
 		}
 	}
@@ -53,7 +53,7 @@ func (a *admission) otherHints(br *branch) []Mask {
 // CPUs. A later container may pass over an init container's CPUs, which then stay
 // with the pod. Whether it did depends on which IDs were free at the time.
 func (a *admission) forkOnLeftovers() {
-	doubtful, requested := a.doubtfulLeftovers()
+	doubtful, requested := a.UncertainLeftovers()
 	if doubtful == 0 {
 		return
 	}
@@ -63,8 +63,8 @@ func (a *admission) forkOnLeftovers() {
 		clear(br.reusableCPUs)
 		a.granted = zeroed(a.granted, len(br.State.cpus))
 		for z := range a.cpus.zonesOf(br.Holding.cpus).All() {
-			for last, n := br, 0; n < most && a.offerCPUs(last, 1<<z) > 0 && !a.work.exhausted(); n++ {
-				a.cpuPicker.start(a.cpus, &a.work, a.candidates, 1)
+			for last, n := br, 0; n < most && a.offerCPUs(last, 1<<z) > 0 && !a.Work.Exhausted(); n++ {
+				a.cpuPicker.start(a.cpus, &a.Work, a.candidates, 1)
 				a.cpuPicker.pack(false)
 				last = a.fork(last)
 				last.State.cpus.removeAll(a.cpuPicker.taken)
@@ -74,29 +74,29 @@ func (a *admission) forkOnLeftovers() {
 	}
 }
 
-// doubtfulLeftovers returns how many of its init containers' CPUs the pod may
+// UncertainLeftovers returns how many of its init containers' CPUs the pod may
 // or may not have reused: the odd threads of a core, or all of them where a
 // container can prefer another uncore cache. requested is the sum of all requests.
-func (a *admission) doubtfulLeftovers() (doubtful, requested int) {
+func (o *Outline) UncertainLeftovers() (doubtful, requested int) {
 	var inits, first int64
 	alike, odd := true, false
-	for i := range a.demand.Containers {
-		a.loadRequests(i)
-		amount := min(a.requested.cpus.amount, MaxCPUs)
+	for i := range o.Demand.Containers {
+		o.Load(i)
+		amount := min(o.Requested.CPUs.Amount, MaxCPUs)
 		if amount == 0 {
 			continue
 		}
 		requested += int(amount)
 		first = cmp.Or(first, amount)
-		alike, odd = alike && amount == first, odd || amount%int64(a.cpus.perCore) != 0
+		alike, odd = alike && amount == first, odd || amount%int64(o.cpus.perCore) != 0
 		switch {
 		case inits == 0 || alike: // An equal request picks the same CPUs again.
-		case a.settings.AlignByUncoreCache:
+		case o.settings.AlignByUncoreCache:
 			doubtful += int(min(amount, inits))
 		case odd:
-			doubtful += a.cpus.perCore - 1
+			doubtful += o.cpus.perCore - 1
 		}
-		if a.demand.Containers[i].Kind == InitContainer {
+		if o.Demand.Containers[i].Kind == InitContainer {
 			inits += amount
 		}
 	}

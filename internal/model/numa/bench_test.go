@@ -136,7 +136,7 @@ func TestWorkIsBounded(t *testing.T) {
 		if v.Refusal.Rule != RuleTooComplex || v.Refusal.Message(s.demand) == "" {
 			t.Errorf("%s: got %s, want too_complex", s.name, v.Refusal.Rule)
 		}
-		if spent := MaxSteps - v.scratch.work.left; spent > 3*MaxSteps {
+		if spent := MaxSteps - v.scratch.Work.left; spent > 3*MaxSteps {
 			t.Errorf("%s: %d steps", s.name, spent)
 		}
 	}

@@ -17,7 +17,7 @@ type branch struct {
 	// and heldDevices stands in for Holding.devices.
 	Outcome
 	heldDevices []int64 // by pool
-	hint        hint
+	hint        Hint
 
 	// What init containers have taken and no later container has kept. For
 	// memory that is Outcome.Temporary.
@@ -48,7 +48,7 @@ func (br *branch) sameFuture(other *branch) bool {
 // rehash covers the parts in which branches most often differ.
 func (br *branch) rehash() {
 	const multiplier = 0x9e3779b97f4a7c15
-	br.hash = uint64(br.hint.zones)
+	br.hash = uint64(br.hint.Zones)
 	for _, word := range br.State.cpus {
 		br.hash = br.hash*multiplier + word
 	}
@@ -62,13 +62,9 @@ func (br *branch) rehash() {
 
 // admission is the working memory of a Verdict.
 type admission struct {
-	*Machine
-	settings      *Settings
-	demand        *Demand
-	verdict       *Verdict
-	resourceIndex []int // the machine's index for each of the demand's resources, or -1
-	anywhere      bool  // follow every hint that fits, not just the kubelet's
-	work          budget
+	Outline
+	verdict  *Verdict
+	anywhere bool // follow every hint that fits, not just the kubelet's
 
 	branches, previous []*branch
 	// This admission has started so many of allBranches, and is done with the spare ones.
@@ -76,13 +72,8 @@ type admission struct {
 	started            int
 	hashes             []uint64
 
-	requested unitRequests
 	providers []providerHints
 	zoneRows  []int64 // storage for the providers' rows
-	capacity  hintSet
-	search    search
-	widthUnit int // the unit for which unitWidth is known
-	unitWidth int
 
 	cpuPicker, zonePicker cpuPicker
 	cpuSpreader           cpuSpreader
@@ -93,36 +84,24 @@ type admission struct {
 
 // begin resets the verdict and starts its first branch.
 func (v *Verdict) begin(m *Machine, s *State, d *Demand) *admission {
-	if d == nil {
-		d = &noDemand
-	}
 	v.Refusal, v.Outcomes, v.Random, v.Partial = Refusal{}, v.Outcomes[:0], false, false
 	a := &v.scratch
-	a.Machine, a.settings, a.demand, a.verdict = m, &m.spec.Settings, d, v
-	a.anywhere, a.widthUnit = false, noUnit
-	a.work.start()
-	a.work.spend(32 + len(s.counts) + m.Size(d))
-	a.search.work, a.search.distances = &a.work, &m.distances
-	a.resourceIndex = a.resourceIndex[:0]
-	for i := range d.Resources {
-		a.resourceIndex = append(a.resourceIndex, m.ResourceFor(d, i))
-	}
+	a.Start(m, d)
+	a.verdict, a.anywhere = v, false
 
 	a.spare, a.started = a.spare[:0], 0
 	br := a.newBranch()
 	br.State.CopyFrom(s)
 	br.Holding = Holding{cpus: zeroed(br.Holding.cpus, len(s.cpus)), memory: br.Holding.memory[:0], devices: br.Holding.devices[:0]}
 	br.Temporary.memory = br.Temporary.memory[:0]
-	br.Containers = zeroed(br.Containers, len(d.Containers))
-	br.Zones, br.Alignment, br.hint = 0, SingleZone, hint{}
+	br.Containers = zeroed(br.Containers, len(a.Demand.Containers))
+	br.Zones, br.Alignment, br.hint = 0, SingleZone, Hint{}
 	br.heldDevices = zeroed(br.heldDevices, len(m.pools))
 	br.reusableCPUs = zeroed(br.reusableCPUs, len(s.cpus))
 	br.reusableDevices = zeroed(br.reusableDevices, len(m.pools))
 	a.branches = append(a.branches[:0], br)
 	return a
 }
-
-var noDemand Demand
 
 func (a *admission) newBranch() *branch {
 	if last := len(a.spare) - 1; last >= 0 {
@@ -139,9 +118,9 @@ func (a *admission) newBranch() *branch {
 
 // fork returns a copy of br, already among the branches.
 func (a *admission) fork(br *branch) *branch {
-	a.work.spend(64 + len(br.State.cpus) + len(br.State.counts) + 4*(len(br.Containers)+len(br.Holding.memory)))
+	a.Work.Spend(64 + len(br.State.cpus) + len(br.State.counts) + 4*(len(br.Containers)+len(br.Holding.memory)))
 	if len(a.branches) >= maxBranches {
-		a.work.spend(MaxSteps + 1)
+		a.Work.Spend(MaxSteps + 1)
 	}
 	clone := a.newBranch()
 	clone.copyFrom(br)
@@ -152,8 +131,8 @@ func (a *admission) fork(br *branch) *branch {
 // takeBranches starts a step: it empties a.branches and returns what was in it, or nothing once the budget is gone.
 func (a *admission) takeBranches() []*branch {
 	a.previous, a.branches = a.branches, a.previous[:0]
-	a.work.spend(len(a.previous) * (32 + a.NumZones()*(1+len(a.requested.memory)+len(a.requested.devices)) + len(a.pools)))
-	if a.work.exhausted() {
+	a.Work.Spend(len(a.previous) * (32 + a.NumZones()*(1+len(a.Requested.Memory)+len(a.Requested.Devices)) + len(a.pools)))
+	if a.Work.Exhausted() {
 		return nil
 	}
 	return a.previous
@@ -176,12 +155,12 @@ func (a *admission) mergeBranches(container int) {
 	if len(a.branches) < 2 {
 		return
 	}
-	last := container == len(a.demand.Containers)-1
-	a.work.spend(len(a.branches) * len(a.branches) / 8)
+	last := container == len(a.Demand.Containers)-1
+	a.Work.Spend(len(a.branches) * len(a.branches) / 8)
 	a.hashes = a.hashes[:0]
 	for _, br := range a.takeBranches() {
 		if last || a.settings.Scope == ScopeContainer {
-			br.hint = hint{}
+			br.hint = Hint{}
 		}
 		if last {
 			clear(br.reusableCPUs)
@@ -204,7 +183,7 @@ func (a *admission) equalBranch(br *branch) *branch {
 		if hash != br.hash {
 			continue
 		}
-		a.work.spend(len(br.State.counts))
+		a.Work.Spend(len(br.State.counts))
 		if a.branches[i].sameFuture(br) {
 			return a.branches[i]
 		}
@@ -215,8 +194,8 @@ func (a *admission) equalBranch(br *branch) *branch {
 // finish turns the branches that are left into the verdict's outcomes.
 func (a *admission) finish() {
 	v := a.verdict
-	if !a.work.bill() {
-		v.Refusal = refuse(RuleTooComplex, wholePod)
+	if !a.Work.Bill() {
+		v.Refusal = refuse(RuleTooComplex, WholePod)
 		return
 	}
 	for _, br := range a.branches {
@@ -226,7 +205,7 @@ func (a *admission) finish() {
 		sortBlocks(br.Holding.memory)
 		sortBlocks(br.Temporary.memory)
 		br.Holding.devices = appendShares(br.Holding.devices[:0], br.heldDevices)
-		a.doubtOutcome(br)
+		a.allowForUnmodelled(br)
 		v.Outcomes = append(v.Outcomes, br.Outcome)
 	}
 }

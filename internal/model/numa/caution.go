@@ -18,62 +18,64 @@ const (
 	CautionUnknown Caution = 1<<8 - 1
 )
 
-func (m *Machine) cautious(about Caution) bool { return m.spec.Settings.Caution&about == about }
+// Includes reports whether c has all the bits of other.
+func (c Caution) Includes(other Caution) bool { return c&other == other }
 
-func (m *Machine) doubtsPodLevel(d *Demand) bool {
+func (m *Machine) cautious(about Caution) bool { return m.spec.Settings.Caution.Includes(about) }
+
+func (m *Machine) podLevelIsUnmodelled(d *Demand) bool {
 	return m.cautious(CautionPodLevel) && d.podLevel && d.Guaranteed && (m.cpus != nil || len(m.memory) > 0)
 }
 
-// doubtHint refuses the pod if an unmodelled setting could lead the kubelet to another hint.
-func (a *admission) doubtHint(br *branch, unit int) Refusal {
-	if !a.cautious(CautionCPUs) || a.requested.cpus.amount == 0 {
-		return Refusal{}
-	}
+// HintIsUnmodelled reports whether an unmodelled setting could lead the kubelet to
+// another hint than h, which was merged from so many providers. unsure is that of the state.
+func (o *Outline) HintIsUnmodelled(h Hint, providers int, unsure bool) bool {
 	// align-by-socket prefers more masks, so where no mask suits all resources it can change the fallback.
-	compromise := a.settings.Policy == PolicyBestEffort && !br.hint.preferred && len(a.providers) > 1
-	if br.State.unsure || compromise {
-		return refuse(RuleUnmodelled, unit)
-	}
-	return Refusal{}
+	return o.cautious(CautionCPUs) && o.Requested.CPUs.Amount > 0 &&
+		(unsure || o.settings.Policy == PolicyBestEffort && !h.Preferred && providers > 1)
 }
 
-// doubtsCPUs reports whether the next CPU allocation could fail for an
-// unmodelled setting, and notes if it leaves the zones' counts in doubt.
-func (a *admission) doubtsCPUs(br *branch) bool {
+// cpusAreUnmodelled reports whether an unmodelled setting could make the next CPU
+// allocation fail. It marks the state unsure if the setting could change the zones' counts.
+func (a *admission) cpusAreUnmodelled(br *branch) bool {
 	if !a.cautious(CautionCPUs) {
 		return false
 	}
 	if br.State.unsure && a.settings.FullPCPUsOnly && !a.anywhere {
 		return true
 	}
+	br.State.unsure = br.State.unsure || a.CountsDependOnCPUIDs(br.hint, br.reusableCPUs.count() > 0)
+	return false
+}
+
+// CountsDependOnCPUIDs reports whether the number of CPUs that stay free in each zone
+// depends on which ones a container gets. afterInit is set if init containers hold some.
+func (o *Outline) CountsDependOnCPUIDs(h Hint, afterInit bool) bool {
 	// The IDs decide how many of an init container's CPUs are left over, and
 	// how many threads of partly reserved cores get used.
-	idsMatter := br.reusableCPUs.count() > 0 ||
-		a.settings.FullPCPUsOnly && a.cpus.unreserved.count() < a.cpus.allocatable.count()
-	br.State.unsure = br.State.unsure || idsMatter || !a.confinesCPUs(br.hint)
-	return false
+	return afterInit || o.settings.FullPCPUsOnly && o.cpus.besideReserved > 0 || !o.confinesCPUs(h)
 }
 
 // confinesCPUs reports whether the CPUs can come from only one zone, whatever the
 // option. Under the policy none it is true as well, since no verdict depends on the zone.
-func (a *admission) confinesCPUs(h hint) bool {
-	if a.settings.Policy == PolicyNone || a.settings.Policy == PolicySingleNUMANode {
+func (o *Outline) confinesCPUs(h Hint) bool {
+	if o.settings.Policy == PolicyNone || o.settings.Policy == PolicySingleNUMANode {
 		return true
 	}
-	if !h.preferred || h.zones.Count() != 1 {
+	if !h.Preferred || h.Zones.Count() != 1 {
 		return false
 	}
-	for _, socket := range a.cpus.socketsOfZone[h.zones.first()] {
-		if len(a.cpus.zonesOfSocket[socket]) > 1 {
+	for _, socket := range o.cpus.socketsOfZone[h.Zones.First()] {
+		if len(o.cpus.zonesOfSocket[socket]) > 1 {
 			return false
 		}
 	}
 	return true
 }
 
-// doubtOutcome lowers a finished branch's alignment if its CPUs may be in other zones,
+// allowForUnmodelled lowers a finished branch's alignment if its CPUs may be in other zones,
 // and marks its state unsure if an unknown setting may have placed anything.
-func (a *admission) doubtOutcome(br *branch) {
+func (a *admission) allowForUnmodelled(br *branch) {
 	unplaced := br.State.unsure || a.settings.Policy == PolicyNone
 	if a.cautious(CautionCPUs) && unplaced && len(br.Holding.cpus) > 0 && a.settings.Policy != PolicySingleNUMANode {
 		br.Alignment = Split

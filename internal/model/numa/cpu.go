@@ -8,36 +8,36 @@ import "math/bits"
 // allocateCPUs is the static CPU manager: as many CPUs as it can from the
 // hinted zones, and the rest from anywhere.
 func (a *admission) allocateCPUs(br *branch, container int) Refusal {
-	req := a.requested.cpus
-	if req.amount == 0 {
+	req := a.Requested.CPUs
+	if req.Amount == 0 {
 		return Refusal{}
 	}
-	if rule := a.checkWholeCores(br, req.amount); rule != RuleNone {
-		return refuse(rule, container).about(req.index)
+	if rule := a.checkWholeCores(br, req.Amount); rule != RuleNone {
+		return refuse(rule, container).about(req.inDemand)
 	}
-	if a.doubtsCPUs(br) {
+	if a.cpusAreUnmodelled(br) {
 		return refuse(RuleUnmodelled, container)
 	}
 
 	// Init containers' CPUs are on offer again, but get no preference. Those
 	// that are passed over stay with the pod until it ends.
 	a.granted = zeroed(a.granted, len(br.State.cpus))
-	need := int(min(req.amount, MaxCPUs+1))
-	ok := br.hint.zones == 0 || a.grantCPUs(min(need, a.offerCPUs(br, br.hint.zones)), br.hint.zones)
+	need := int(min(req.Amount, MaxCPUs+1))
+	ok := br.hint.Zones == 0 || a.grantCPUs(min(need, a.offerCPUs(br, br.hint.Zones)), br.hint.Zones)
 	need -= a.granted.count()
 	if ok && need > 0 {
 		if need > a.offerCPUs(br, a.all) {
-			return a.outOf(refuse(RuleExhausted, container).about(req.index), KindCPU)
+			return a.outOf(refuse(RuleExhausted, container).about(req.inDemand), KindCPU)
 		}
 		ok = a.grantCPUs(need, 0)
 	}
 	if !ok {
-		return refuse(RuleUnevenSplit, container).about(req.index)
+		return refuse(RuleUnevenSplit, container).about(req.inDemand)
 	}
 
 	br.State.cpus.removeAll(a.granted)
 	br.Holding.cpus.addAll(a.granted)
-	if a.demand.Containers[container].Kind == InitContainer {
+	if a.Demand.Containers[container].Kind == InitContainer {
 		br.reusableCPUs.addAll(a.granted)
 	} else {
 		br.reusableCPUs.removeAll(a.granted)
@@ -80,7 +80,7 @@ func (a *admission) offerCPUs(br *branch, zones Mask) int {
 // anywhere if those are 0. Only an even split can fail.
 func (a *admission) grantCPUs(n int, hinted Mask) bool {
 	p := &a.cpuPicker
-	p.start(a.cpus, &a.work, a.candidates, n)
+	p.start(a.cpus, &a.Work, a.candidates, n)
 	unit := 1
 	if a.settings.FullPCPUsOnly {
 		unit = a.cpus.perCore

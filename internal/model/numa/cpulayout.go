@@ -19,6 +19,8 @@ type cpuLayout struct {
 
 	allocatable cpuSet // not reserved
 	unreserved  cpuSet // on a core with no reserved thread
+	// besideReserved counts the allocatable CPUs that share a core with a reserved one.
+	besideReserved int
 
 	// Groups go by ascending ID, the CPU manager's tie-break.
 	zones, sockets, caches, cores []cpuGroup
@@ -133,6 +135,7 @@ func (l *cpuLayout) measure() {
 			core.copyPart(l.unreserved, l.allocatable)
 		}
 	}
+	l.besideReserved = l.allocatable.count() - l.unreserved.count()
 	for _, socket := range l.sockets {
 		l.smallestZoneOrSocket = min(l.smallestZoneOrSocket, socket.size)
 	}
@@ -142,6 +145,19 @@ func (l *cpuLayout) measure() {
 			l.smallestZoneOrSocket = min(l.smallestZoneOrSocket, zone.size)
 		}
 	}
+}
+
+// CPUSizes are the figures that the CPU manager counts with.
+type CPUSizes struct {
+	PerCore, PerZone int64 // averages, rounded down
+	// BesideReserved counts the allocatable CPUs that share a core with a reserved one.
+	BesideReserved int64
+}
+
+// CPUSizes returns those of the machine, whose CPU manager must be static.
+func (o *Outline) CPUSizes() CPUSizes {
+	l := o.cpus
+	return CPUSizes{int64(l.perCore), int64(len(l.ids) / l.zonesWithCPUs), int64(l.besideReserved)}
 }
 
 // looksFree reports whether the CPU manager takes a core or a socket for wholly

@@ -15,7 +15,7 @@ import "slices"
 // twice, or one that is in use. The model does the same.
 type cpuPicker struct {
 	*cpuLayout
-	work  *budget
+	work  *Work
 	need  int
 	free  cpuSet
 	taken cpuSet
@@ -25,11 +25,11 @@ type cpuPicker struct {
 	cacheOrder, fullOrder []int
 }
 
-func (p *cpuPicker) start(layout *cpuLayout, work *budget, free cpuSet, need int) {
+func (p *cpuPicker) start(layout *cpuLayout, work *Work, free cpuSet, need int) {
 	p.cpuLayout, p.work, p.need = layout, work, need
 	p.free = append(p.free[:0], free...)
 	p.taken = zeroed(p.taken, len(free))
-	work.spend(len(layout.cores) + 8*len(free))
+	work.Spend(len(layout.cores) + 8*len(free))
 }
 
 // pack takes p.need CPUs, which must be free.
@@ -103,9 +103,9 @@ func (p *cpuPicker) takeWholeCores() {
 		fewest, most = p.smallestCore, p.largestCore
 	}
 	for _, home := range order {
-		for threads := fewest; threads <= most && !p.work.exhausted(); threads++ {
+		for threads := fewest; threads <= most && !p.work.Exhausted(); threads++ {
 			if threads > fewest {
-				p.work.spend(len(coresOf[home]))
+				p.work.Spend(len(coresOf[home]))
 			}
 			for _, c := range coresOf[home] {
 				if core := &p.cores[c]; core.count(p.before) == threads && p.looksFree(core, p.before, p.perCore) {
@@ -123,8 +123,8 @@ func (p *cpuPicker) takeThreads() {
 	p.beginPass()
 	order, coresOf := p.coreHomes()
 	for _, home := range order {
-		for threads := 1; threads <= p.largestCore && !p.work.exhausted(); threads++ {
-			p.work.spend(len(coresOf[home]))
+		for threads := 1; threads <= p.largestCore && !p.work.Exhausted(); threads++ {
+			p.work.Spend(len(coresOf[home]))
 			for _, c := range coresOf[home] {
 				if p.cores[c].count(p.before) != threads {
 					continue
@@ -156,7 +156,7 @@ func (p *cpuPicker) takeByCache() {
 		if p.need > 0 {
 			p.takeRestFromCache(c)
 		}
-		if p.need == 0 || p.work.exhausted() {
+		if p.need == 0 || p.work.Exhausted() {
 			return
 		}
 	}
@@ -177,7 +177,7 @@ func (p *cpuPicker) takeWholeCaches() {
 func (p *cpuPicker) takeRestFromCache(cache int) {
 	p.before = zeroed(p.before, len(p.free))
 	offer := p.before
-	p.work.spend(len(offer) + len(p.coresOfCache[cache]))
+	p.work.Spend(len(offer) + len(p.coresOfCache[cache]))
 	cores := ceilDiv(p.need, p.perCore)
 	if p.features.CacheRoundsDown {
 		cores = p.need / p.perCore
@@ -254,7 +254,7 @@ func (p *cpuPicker) orderParts(order, wholeOrder []int, wholes, parts []cpuGroup
 				order = append(order, parts[i].count(p.free)*MaxCPUs+i)
 			}
 		}
-		p.work.spend(len(partsOf[w]) * len(p.free))
+		p.work.Spend(len(partsOf[w]) * len(p.free))
 		p.sortByFree(order[start:])
 	}
 	return order
@@ -262,11 +262,46 @@ func (p *cpuPicker) orderParts(order, wholeOrder []int, wholes, parts []cpuGroup
 
 // sortByFree sorts entries of the form free*MaxCPUs+index, and leaves the indexes.
 func (p *cpuPicker) sortByFree(entries []int) {
-	p.work.spend(8 * len(entries))
+	p.work.Spend(8 * len(entries))
 	if len(entries) > 1 {
 		slices.Sort(entries)
 	}
 	for i := range entries {
 		entries[i] %= MaxCPUs
 	}
+}
+
+// MayMiscountCPUs reports whether the CPU manager may count a CPU twice, or take
+// one that is in use, when it takes an amount from these zones. See cpuPicker.
+func (o *Outline) MayMiscountCPUs(zones Mask, amount int64) bool {
+	l := o.cpus
+	if l.smallestCore != l.largestCore && !l.features.FreeByOwnSize {
+		return amount > int64(l.perCore)
+	}
+	if zones.Count() == 1 && len(l.socketsOfZone[zones.First()]) == 1 {
+		return false
+	}
+	o.Work.Spend(len(l.sockets) + len(l.zones))
+	isShared := func(others []int) bool { return len(others) > 1 }
+	// A group that lies in two larger ones is listed under each.
+	if l.zonesHoldSockets() && slices.ContainsFunc(l.zonesOfSocket, isShared) ||
+		!l.zonesHoldSockets() && slices.ContainsFunc(l.socketsOfZone, isShared) {
+		return true
+	}
+	if o.settings.AlignByUncoreCache && amount >= int64(l.perCache) {
+		listed := 0
+		for _, caches := range l.cachesOfZone {
+			listed += len(caches)
+		}
+		if listed > len(l.caches) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(l.sockets, func(s cpuGroup) bool { return s.size > l.perSocket && amount >= int64(s.size) })
+}
+
+// TakesCoresInOrder reports whether the CPU manager goes through a zone's whole cores
+// in one fixed order, whatever the size of the request.
+func (o *Outline) TakesCoresInOrder(zone int) bool {
+	return len(o.cpus.socketsOfZone[zone]) <= 1 && !o.settings.AlignByUncoreCache && o.cpus.smallestCore == o.cpus.largestCore
 }

@@ -13,7 +13,7 @@ import (
 // zones' free CPUs closest to equal. CPUs go in units: cores with
 // full-pcpus-only, and otherwise threads.
 type cpuSpreader struct {
-	work       *budget
+	work       *Work
 	need, unit int
 	zones      []int // those with free CPUs, in the order of packing
 	withFree   Mask
@@ -76,8 +76,8 @@ func (s *cpuSpreader) chooseZones(width int) bool {
 	best := math.Inf(1)
 	s.best = s.best[:0]
 	ownsBest := false
-	for ok := s.sets.start(len(s.zones), width); ok && !s.neverEnds && !s.work.exhausted(); ok = s.sets.next() {
-		s.work.spend(4 * width)
+	for ok := s.sets.start(len(s.zones), width); ok && !s.neverEnds && !s.work.Exhausted(); ok = s.sets.next() {
+		s.work.Spend(4 * width)
 		s.set = s.sets.pick(s.set[:0], s.zones)
 		ownsBest = ownsBest && !s.repaired && s.sets.overwritesPrevious()
 		if ownsBest {
@@ -107,13 +107,13 @@ func (s *cpuSpreader) canSplit(set []int) bool {
 		}
 		inUnits += s.free[z] / unit * unit
 	}
-	return inUnits >= int64(s.need) && MaskOf(set...).sum(s.free[:]) >= int64(s.need)
+	return inUnits >= int64(s.need) && MaskOf(set...).Sum(s.free[:]) >= int64(s.need)
 }
 
 // leastImbalance tries every subset of the set for the remainder, and leaves the
 // best in s.extra. It gives up on a set that cannot do better than toBeat.
 func (s *cpuSpreader) leastImbalance(set []int, toBeat float64) float64 {
-	s.work.spend(4 * s.withFree.Count())
+	s.work.Spend(4 * s.withFree.Count())
 	share := s.share(len(set))
 	copy(s.left[:], s.free[:bits.Len64(uint64(s.withFree))])
 	for _, z := range set {
@@ -143,7 +143,7 @@ func (s *cpuSpreader) leastImbalance(set []int, toBeat float64) float64 {
 	best, bestSquares := math.Inf(1), math.Inf(1)
 	for size := len(s.roomy); size > 0; size-- {
 		ownsBest := false
-		for ok := s.subsets.start(len(s.roomy), size); ok && !s.work.exhausted(); ok = s.subsets.next() {
+		for ok := s.subsets.start(len(s.roomy), size); ok && !s.work.Exhausted(); ok = s.subsets.next() {
 			s.subset = s.subsets.pick(s.subset[:0], s.roomy)
 			ownsBest = ownsBest && !s.repaired && s.subsets.overwritesPrevious()
 			if after := squares + s.deal(s.subset, remainder); after < bestSquares && s.imbalance(after) < best {
@@ -160,7 +160,7 @@ func (s *cpuSpreader) leastImbalance(set []int, toBeat float64) float64 {
 // deal hands the remainder round the subset, a unit at a time, and returns what
 // that does to the sum of squares: infinity if the subset has too little.
 func (s *cpuSpreader) deal(subset []int, remainder int) (change float64) {
-	s.work.spend(16 + 4*len(subset) + remainder)
+	s.work.Spend(16 + 4*len(subset) + remainder)
 	var total int64
 	for _, z := range subset {
 		s.dealt[z] = s.left[z]
@@ -191,7 +191,7 @@ func (s *cpuSpreader) deal(subset []int, remainder int) (change float64) {
 
 // dealIdeally returns a lower bound on the result of deal, by taking each CPU from the zone that has most left.
 func (s *cpuSpreader) dealIdeally(set []int, remainder int) (change float64) {
-	s.work.spend(remainder * len(set))
+	s.work.Spend(remainder * len(set))
 	for _, z := range set {
 		s.dealt[z] = s.left[z]
 	}
@@ -249,7 +249,7 @@ func (s *cpuSpreader) take(p, inZone *cpuPicker) bool {
 				remainder -= s.unit
 			}
 		}
-		if remainder == before || p.work.exhausted() {
+		if remainder == before || p.work.Exhausted() {
 			return false // the kubelet goes round for ever
 		}
 	}

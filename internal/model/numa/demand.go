@@ -38,7 +38,7 @@ type Demand struct {
 	podLevel     bool // the pod sets spec.resources
 	// lacksMemory is set if a container of a Guaranteed pod requests no memory, which takes spec.resources.
 	lacksMemory bool
-	oversized   bool
+	Oversized   bool
 	key         string
 }
 
@@ -86,7 +86,7 @@ func Compile(pod *v1.Pod) *Demand {
 		return nil
 	}
 	d := &Demand{Guaranteed: podinfo.Guaranteed(pod), podLevel: podLevel}
-	d.oversized = len(pod.Spec.InitContainers)+len(pod.Spec.Containers) > maxContainers || !d.addContainers(podinfo.Containers(pod))
+	d.Oversized = len(pod.Spec.InitContainers)+len(pod.Spec.Containers) > maxContainers || !d.addContainers(podinfo.Containers(pod))
 	d.Pod, d.podAllMemory = d.sumContainers()
 	d.key = d.makeKey()
 	return d
@@ -145,11 +145,11 @@ func (d *Demand) Amount(container, resource int) int64 {
 	return 0
 }
 
-// wholePod stands where a container index would, for the unit of pod scope.
-const wholePod = -1
+// WholePod stands where a container index would, for the unit of pod scope.
+const WholePod = -1
 
 func (d *Demand) requests(unit int) []Request {
-	if unit == wholePod {
+	if unit == WholePod {
 		return d.podAllMemory
 	}
 	return d.Containers[unit].Requests
@@ -202,7 +202,7 @@ func (d *Demand) makeKey() string {
 	key := make([]byte, 0, 128)
 	key = strconv.AppendBool(key, d.Guaranteed)
 	key = strconv.AppendBool(append(key, ' '), d.podLevel)
-	key = strconv.AppendBool(append(key, ' '), d.oversized)
+	key = strconv.AppendBool(append(key, ' '), d.Oversized)
 	for _, r := range d.Resources {
 		key = strconv.AppendQuote(append(key, ' '), r.Name)
 	}

@@ -6,15 +6,15 @@ package numa
 // checkDevices reports whether the device manager can serve the container. It
 // takes devices from outside the hint if it must, so only totals matter.
 func (a *admission) checkDevices(br *branch, container int) Refusal {
-	for _, req := range a.requested.devices {
-		if req.dra {
+	for _, req := range a.Requested.Devices {
+		if req.DRA {
 			continue
 		}
-		if req.healthy == 0 {
-			return refuse(RuleNoHealthyDevice, container).about(req.index)
+		if req.Healthy == 0 {
+			return refuse(RuleNoHealthyDevice, container).about(req.inDemand)
 		}
-		if total(req.own(a.freeDevices(&br.State)))+total(req.own(br.reusableDevices)) < req.amount {
-			return refuse(RuleExhausted, container).about(req.index)
+		if total(req.own(a.freeDevices(&br.State)))+total(req.own(br.reusableDevices)) < req.Amount {
+			return refuse(RuleExhausted, container).about(req.inDemand)
 		}
 	}
 	return Refusal{}
@@ -31,21 +31,21 @@ func total(counts []int64) int64 {
 // pickDevices gives a container its devices of one kind, and forks each branch on
 // the ways to choose them. Which it gets is up to the device plugin or, failing
 // that, to the order of a Go map.
-func (a *admission) pickDevices(container int, req request) {
-	if req.amount == 0 || req.dra {
+func (a *admission) pickDevices(container int, req MachineRequest) {
+	if req.Amount == 0 || req.DRA {
 		return
 	}
 	branches := a.takeBranches()
 	limit := max(maxOutcomes/max(len(branches), 1), 1)
 	for _, br := range branches {
 		p := &a.pick
-		p.start(req, req.own(br.reusableDevices), req.own(a.freeDevices(&br.State)), br.hint.zones)
+		p.start(req, req.own(br.reusableDevices), req.own(a.freeDevices(&br.State)), br.hint.Zones)
 		ways := p.count(limit + 1)
-		a.work.spend(ways * len(req.poolZones))
+		a.Work.Spend(ways * len(req.PoolZones))
 		a.verdict.Random = a.verdict.Random || ways > 1
 		sample := ways > limit && !a.pickMatters(container, req)
 		a.verdict.Partial = a.verdict.Partial || sample
-		for !sample && !p.isLast() && !a.work.exhausted() {
+		for !sample && !p.isLast() && !a.Work.Exhausted() {
 			a.takeDevices(a.fork(br), container, req, false)
 			p.next()
 		}
@@ -55,14 +55,14 @@ func (a *admission) pickDevices(container int, req request) {
 }
 
 // pickMatters reports whether a later container's hint depends on which devices this one gets.
-func (a *admission) pickMatters(container int, req request) bool {
+func (a *admission) pickMatters(container int, req MachineRequest) bool {
 	if a.settings.Policy == PolicyNone || a.settings.Scope == ScopePod {
 		return false
 	}
-	for _, c := range a.demand.Containers[container+1:] {
-		a.work.spend(1 + len(c.Requests))
+	for _, c := range a.Demand.Containers[container+1:] {
+		a.Work.Spend(1 + len(c.Requests))
 		for _, request := range c.Requests {
-			if request.Resource == req.index {
+			if request.Resource == req.inDemand {
 				return true
 			}
 		}
@@ -72,15 +72,15 @@ func (a *admission) pickMatters(container int, req request) bool {
 
 // takeDevices applies the current pick to a branch. When the picks are too many to
 // list, this one stands for all, and the container counts as being in every zone that any could touch.
-func (a *admission) takeDevices(br *branch, container int, req request, standsForAll bool) {
+func (a *admission) takeDevices(br *branch, container int, req MachineRequest, standsForAll bool) {
 	p := &a.pick
 	free, reusable, held := req.own(a.freeDevices(&br.State)), req.own(br.reusableDevices), req.own(br.heldDevices)
-	for i, zones := range req.poolZones {
+	for i, zones := range req.PoolZones {
 		count := p.certain[i] + p.chosen[i]
 		fresh := max(count-reusable[i], 0)
 		free[i] -= fresh
 		held[i] += fresh
-		if a.demand.Containers[container].Kind == InitContainer {
+		if a.Demand.Containers[container].Kind == InitContainer {
 			reusable[i] += fresh
 		} else {
 			reusable[i] -= count - fresh
@@ -101,16 +101,16 @@ type devicePick struct {
 
 // start follows the device manager's order: what init containers had, then the
 // hinted zones, then anywhere. The first of these with a surplus is where it chooses.
-func (p *devicePick) start(req request, reusable, free []int64, hinted Mask) {
-	n := len(req.poolZones)
+func (p *devicePick) start(req MachineRequest, reusable, free []int64, hinted Mask) {
+	n := len(req.PoolZones)
 	p.certain, p.offered, p.chosen = zeroed(p.certain, n), zeroed(p.offered, n), zeroed(p.chosen, n)
-	p.rest = req.amount
+	p.rest = req.Amount
 	copy(p.offered, reusable)
 	for _, inHint := range [...]bool{true, false} {
 		if total(p.offered) >= p.rest {
 			break
 		}
-		for i, zones := range req.poolZones {
+		for i, zones := range req.PoolZones {
 			p.certain[i] += p.offered[i]
 			p.rest -= p.offered[i]
 			p.offered[i] = 0

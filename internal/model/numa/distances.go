@@ -47,7 +47,7 @@ func newDistances(zones []Zone) distances {
 func (d *distances) total(zones Mask) int64 {
 	var total int64
 	for z := range zones.All() {
-		total += zones.sum(d.rows[z])
+		total += zones.Sum(d.rows[z])
 	}
 	return total
 }
@@ -57,7 +57,7 @@ func (d *distances) atLeast(zones Mask, more int) int64 {
 	others := zones.Count() + more - 1
 	total := int64(more) * d.least[others]
 	for z := range zones.All() {
-		total += max(zones.sum(d.rows[z])+d.nearest[z][more], d.rows[z][z]+d.nearest[z][others])
+		total += max(zones.Sum(d.rows[z])+d.nearest[z][more], d.rows[z][z]+d.nearest[z][others])
 	}
 	return total
 }

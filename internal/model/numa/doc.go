@@ -23,19 +23,21 @@
 // The kubelet lists every mask for every resource and walks the cross product.
 // This package never lists them: search.go looks for the winning mask directly.
 //
-// The other files have no counterpart in the kubelet:
+// These hold the input, the answer and the working memory:
 //
-//	spec.go                            the plain forms of the model's input
+//	spec.go                               the plain forms of the model's input
 //	machine.go, resources.go,
-//	cpulayout.go, distances.go         a Machine, compiled from them
-//	state.go, holding.go               what is free, and what a pod has taken
+//	cpulayout.go, distances.go            a Machine, compiled from them
+//	state.go, holding.go, slots.go        what is free, and what a pod has taken
 //	verdict.go, refusal.go,
-//	alignment.go                       the answer: where the pod lands, or why not
-//	branch.go                          an admission's working memory, with a branch for each random pick
-//	caution.go                         what may be said under settings that are not modelled
-//	anywhere.go                        pods that were admitted in a state that is not known
-//	monotone.go, headroom.go           proofs that spare the scheduler from trying every order
-//	explore*.go, bounds.go, refund.go  an admission on a machine that many pods may leave at any moment
-//	meter.go                           the bound on work
-//	mask.go, cpuset.go                 sets of zones and of CPUs
+//	alignment.go, home.go                 where the pod lands, or why it does not
+//	outline.go, branch.go                 one admission, with a branch for each random pick
+//	meter.go                              the bound on work
+//	mask.go, cpuset.go                    sets of zones and of CPUs
+//
+// The rest answers questions that only a scheduler has:
+//
+//	caution.go                            what may be said under settings that are not modelled
+//	anywhere.go                           where a pod may be that was admitted in an unknown state
+//	monotone.go, headroom.go, room.go     shortcuts that spare the scheduler an admission
 package numa

@@ -76,7 +76,7 @@ func (h *Headroom) start(m *Machine, s *State, aligned bool) {
 	h.zoned, h.free = h.zoned[:0], h.free[:0]
 	for i := range m.resources {
 		r := &m.resources[i]
-		h.zoned = append(h.zoned, r.Kind == KindMemory || merges && r.zones != 0)
+		h.zoned = append(h.zoned, r.Kind == KindMemory || merges && r.HintZones != 0)
 		for z := range m.NumZones() {
 			h.free = append(h.free, m.Available(s, i, z))
 		}
@@ -103,7 +103,7 @@ func (h *Headroom) add(sums []int64, d *Demand, containers []Container) bool {
 			r := &h.resources[index]
 			partialCore := r.Kind == KindCPU && h.spec.Settings.FullPCPUsOnly && request.Amount%int64(h.cpus.perCore) != 0
 			if request.Amount <= 0 || request.Amount > maxZoneMemory || sums[index] > maxZoneMemory*MaxZones ||
-				request.fractional || partialCore || r.spansZones {
+				request.fractional || partialCore || r.SpansZones {
 				return false
 			}
 			sums[index] += request.Amount
@@ -124,7 +124,7 @@ func (h *Headroom) totalsSuffice() bool {
 				free += count
 			}
 		case h.spec.Settings.FullPCPUsOnly:
-			free = int64(h.state.cpus.count() - (h.cpus.allocatable.count() - h.cpus.unreserved.count()))
+			free = int64(h.state.cpus.count() - h.cpus.besideReserved)
 		default:
 			free = int64(h.state.cpus.count())
 		}
@@ -235,7 +235,7 @@ func (h *Headroom) firstZoneTakesAll(d *Demand, releases bool) bool {
 	if settings := &h.spec.Settings; reachable == 0 || settings.PreferClosest && settings.Policy != PolicySingleNUMANode {
 		return false
 	}
-	first := reachable.first()
+	first := reachable.First()
 	if releases && first != 0 || !h.zonesFor(d, d.Containers).Has(first) {
 		return false
 	}

@@ -5,10 +5,10 @@ package numa
 // memorymanager/policy_static.go, and generateDeviceTopologyHints in
 // devicemanager/topology_hints.go.
 
-// hint is the topology manager's decision for a container.
-type hint struct {
-	zones     Mask // 0 leaves each manager to itself
-	preferred bool
+// Hint is the topology manager's decision for a container.
+type Hint struct {
+	Zones     Mask // 0 leaves each manager to itself
+	Preferred bool
 }
 
 // row is an amount that is asked for, and what each zone has towards it.
@@ -33,11 +33,11 @@ type hintSet struct {
 // heldBy reports whether the part of the mask within s.zones holds the request.
 func (s *hintSet) heldBy(zones Mask) bool {
 	zones &= s.zones
-	if zones == 0 || !zones.contains(s.required) {
+	if zones == 0 || !zones.Contains(s.required) {
 		return false
 	}
 	for _, r := range s.rows {
-		if zones.sum(r.perZone) < r.amount {
+		if zones.Sum(r.perZone) < r.amount {
 			return false
 		}
 	}
@@ -59,7 +59,7 @@ func (s *hintSet) reset(zones Mask) {
 
 // providerHints is one manager's hints for one request: CPUs, one kind of device, or all types of memory at once.
 type providerHints struct {
-	requests []request
+	requests []MachineRequest
 	// The hints are the masks that hold free and, for memory, the groups.
 	free   hintSet
 	groups []Mask
@@ -75,11 +75,11 @@ func (ph *providerHints) hasHints() bool { return len(ph.groups) > 0 || ph.free.
 // gatherHints sets a.providers to the hints of every manager that has a say in a.requested.
 func (a *admission) gatherHints(br *branch) {
 	a.providers = a.providers[:0]
-	a.zoneRows = zeroed(a.zoneRows, (1+len(a.requested.devices))*a.NumZones())
-	if a.requested.cpus.amount > 0 {
+	a.zoneRows = zeroed(a.zoneRows, (1+len(a.Requested.Devices))*a.NumZones())
+	if a.Requested.CPUs.Amount > 0 {
 		a.hintCPUs(a.nextProvider(), br, a.zoneRows[:a.NumZones()])
 	}
-	if len(a.requested.memory) > 0 && !a.requested.fractional {
+	if len(a.Requested.Memory) > 0 && !a.Requested.Fractional {
 		ph := a.nextProvider()
 		a.hintMemory(ph, br)
 		// With no hint at all the memory manager is taken to have no preference.
@@ -88,8 +88,8 @@ func (a *admission) gatherHints(br *branch) {
 			a.providers = a.providers[:len(a.providers)-1]
 		}
 	}
-	for i, req := range a.requested.devices {
-		if req.zones != 0 {
+	for i, req := range a.Requested.Devices {
+		if req.HintZones != 0 {
 			a.hintDevices(a.nextProvider(), br, req, a.zoneRows[(i+1)*a.NumZones():][:a.NumZones()])
 		}
 	}
@@ -105,30 +105,30 @@ func (a *admission) nextProvider() *providerHints {
 	return &a.providers[len(a.providers)-1]
 }
 
-func (a *admission) startHints(ph *providerHints, requests ...request) {
+func (a *admission) startHints(ph *providerHints, requests ...MachineRequest) {
 	ph.requests = append(ph.requests[:0], requests...)
 	ph.groups = ph.groups[:0]
-	ph.free.reset(requests[0].zones)
-	ph.width = a.preferredWidth(requests...)
+	ph.free.reset(requests[0].HintZones)
+	ph.width = a.PreferredWidth(requests...)
 }
 
-// preferredWidth returns the fewest zones whose capacity covers all the requests, or 0.
-func (a *admission) preferredWidth(requests ...request) int {
-	s := &a.capacity
-	s.reset(requests[0].zones)
+// PreferredWidth returns the fewest zones whose capacity covers all the requests, or 0.
+func (o *Outline) PreferredWidth(requests ...MachineRequest) int {
+	s := &o.capacity
+	s.reset(requests[0].HintZones)
 	for _, req := range requests {
-		s.rows = append(s.rows, row{perZone: req.capacity, amount: req.amount})
+		s.rows = append(s.rows, row{perZone: req.capacity, amount: req.Amount})
 	}
-	if req := requests[0]; req.spansZones {
-		s.pools, s.counts = req.poolZones, req.poolCapacity
+	if req := requests[0]; req.SpansZones {
+		s.pools, s.counts = req.PoolZones, req.poolCapacity
 	}
-	return a.search.narrowest(s, 0, 1).Count()
+	return o.search.narrowest(s, 0, 1).Count()
 }
 
 // hintCPUs counts an init container's CPUs as free, but only in masks that
 // have all of them. A small init container thus pins later ones to its zone.
 func (a *admission) hintCPUs(ph *providerHints, br *branch, perZone []int64) {
-	a.startHints(ph, a.requested.cpus)
+	a.startHints(ph, a.Requested.CPUs)
 	for z := range ph.free.zones.All() {
 		zone := &a.cpus.zones[z]
 		reusable := zone.count(br.reusableCPUs)
@@ -137,14 +137,14 @@ func (a *admission) hintCPUs(ph *providerHints, br *branch, perZone []int64) {
 		}
 		perZone[z] = int64(zone.count(br.State.cpus) + reusable)
 	}
-	ph.free.rows = append(ph.free.rows, row{perZone: perZone, amount: a.requested.cpus.amount})
+	ph.free.rows = append(ph.free.rows, row{perZone: perZone, amount: a.Requested.CPUs.Amount})
 }
 
 // hintDevices pins as hintCPUs does. Devices with no topology count towards no mask.
-func (a *admission) hintDevices(ph *providerHints, br *branch, req request, perZone []int64) {
+func (a *admission) hintDevices(ph *providerHints, br *branch, req MachineRequest, perZone []int64) {
 	a.startHints(ph, req)
 	free, reusable := req.own(a.freeDevices(&br.State)), req.own(br.reusableDevices)
-	for i, zones := range req.poolZones {
+	for i, zones := range req.PoolZones {
 		for z := range zones.All() {
 			perZone[z] += free[i] + reusable[i]
 		}
@@ -152,13 +152,13 @@ func (a *admission) hintDevices(ph *providerHints, br *branch, req request, perZ
 			ph.free.required |= zones
 		}
 		// Every hint must touch each reusable device that has a topology, and none can touch this one.
-		if reusable[i] > 0 && zones == 0 && req.zonelessBlocksHints {
+		if reusable[i] > 0 && zones == 0 && req.ZonelessBlocksHints {
 			ph.free.zones = 0
 		}
 	}
-	ph.free.rows = append(ph.free.rows, row{perZone: perZone, amount: req.amount})
-	if req.spansZones {
-		ph.free.pools, ph.free.counts, ph.free.reusable = req.poolZones, free, reusable
+	ph.free.rows = append(ph.free.rows, row{perZone: perZone, amount: req.Amount})
+	if req.SpansZones {
+		ph.free.pools, ph.free.counts, ph.free.reusable = req.PoolZones, free, reusable
 	}
 }
 
@@ -166,9 +166,9 @@ func (a *admission) hintDevices(ph *providerHints, br *branch, req request, perZ
 // them a group, a single zone included, and until the last block is gone they
 // are offered only as that exact set. Zones in no group combine freely.
 func (a *admission) hintMemory(ph *providerHints, br *branch) {
-	a.startHints(ph, a.requested.memory...)
+	a.startHints(ph, a.Requested.Memory...)
 	for _, req := range ph.requests {
-		ph.free.rows = append(ph.free.rows, row{perZone: a.freeMemory(&br.State, req.first), amount: req.amount})
+		ph.free.rows = append(ph.free.rows, row{perZone: a.freeMemory(&br.State, req.first), amount: req.Amount})
 	}
 	cells := a.cells(&br.State)
 	for z, assignments := range a.assignments(&br.State) {
@@ -176,11 +176,11 @@ func (a *admission) hintMemory(ph *providerHints, br *branch) {
 			continue
 		}
 		ph.free.zones &^= 1 << z
-		if group := Mask(cells[z]); group.first() == z && a.isIntact(&br.State, group) && a.groupHolds(br, group) {
+		if group := Mask(cells[z]); group.First() == z && a.isIntact(&br.State, group) && a.groupHolds(br, group) {
 			ph.groups = append(ph.groups, group)
 		}
 	}
-	a.work.spend(a.NumZones() * len(br.Temporary.memory))
+	a.Work.Spend(a.NumZones() * len(br.Temporary.memory))
 }
 
 // isIntact reports whether every zone of the group still counts itself in it.
@@ -197,8 +197,8 @@ func (m *Machine) isIntact(s *State, group Mask) bool {
 // groupHolds reports whether a group has the memory that is asked for. Init
 // containers' memory counts as free if it is on exactly these zones.
 func (a *admission) groupHolds(br *branch, group Mask) bool {
-	for _, req := range a.requested.memory {
-		if group.sum(a.freeMemory(&br.State, req.first))+br.reusableMemory(group, req.first) < req.amount {
+	for _, req := range a.Requested.Memory {
+		if group.Sum(a.freeMemory(&br.State, req.first))+br.reusableMemory(group, req.first) < req.Amount {
 			return false
 		}
 	}
@@ -210,7 +210,7 @@ func (a *admission) groupHolds(br *branch, group Mask) bool {
 func (a *admission) narrowestHint(ph *providerHints, including Mask) Mask {
 	best := a.search.narrowest(&ph.free, including, ph.width)
 	for _, group := range ph.groups {
-		if group.contains(including) && (best == 0 || isNarrower(group, best)) {
+		if group.Contains(including) && (best == 0 || isNarrower(group, best)) {
 			best = group
 		}
 	}

@@ -113,9 +113,9 @@ func (m *Machine) newBlock(b MemoryBlock) (block, error) {
 	switch {
 	case typ < 0:
 		return block{}, fmt.Errorf("a block of %s, which the machine lacks", b.Resource)
-	case b.Zones == 0 || !m.all.contains(b.Zones):
+	case b.Zones == 0 || !m.all.Contains(b.Zones):
 		return block{}, fmt.Errorf("a block of %s on zone mask %#b, which the machine lacks", b.Resource, b.Zones)
-	case b.Size < 0 || b.Size > b.Zones.sum(m.memory[typ].allocatable):
+	case b.Size < 0 || b.Size > b.Zones.Sum(m.memory[typ].allocatable):
 		return block{}, fmt.Errorf("a block of %d bytes of %s does not fit its zones", b.Size, b.Resource)
 	}
 	return block{zones: b.Zones, size: b.Size, typ: typ}, nil

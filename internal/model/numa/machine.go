@@ -32,10 +32,10 @@ type Machine struct {
 
 	// resources lists what the kubelet hands out by zone: CPUs, then memory
 	// types, then devices. A manager that is off contributes nothing.
-	resources []resource
-	cpus      *cpuLayout // nil unless the CPU manager is static
-	memory    []resource // the memory types, a part of resources
-	pools     []pool     // grouped by resource
+	resources []MachineResource
+	cpus      *cpuLayout        // nil unless the CPU manager is static
+	memory    []MachineResource // the memory types, a part of resources
+	pools     []pool            // grouped by resource
 	distances distances
 	idle      State
 }
@@ -143,9 +143,10 @@ func cloneSpec(spec Spec) Spec {
 	return spec
 }
 
-func (m *Machine) newResource(name string, kind Kind) resource {
-	return resource{
+func (m *Machine) newResource(name string, kind Kind) MachineResource {
+	return MachineResource{
 		Resource:    Resource{Name: name, Kind: kind},
+		Index:       len(m.resources),
 		capacity:    make([]int64, m.NumZones()),
 		allocatable: make([]int64, m.NumZones()),
 	}
@@ -174,7 +175,7 @@ func (m *Machine) addCPUs() error {
 		zone.CPUCapacity, zone.CPUAllocatable = group.size, group.count(layout.allocatable)
 		r.capacity[z], r.allocatable[z] = int64(zone.CPUCapacity), int64(zone.CPUAllocatable)
 		if group.size > 0 {
-			r.zones |= 1 << z
+			r.HintZones |= 1 << z
 		}
 	}
 	// Counts with no allocatable CPU are how other publishers show a CPU manager that is off.
@@ -209,7 +210,7 @@ func (m *Machine) addMemory() error {
 	slices.SortFunc(names, podinfo.CompareResourceNames)
 	for i, name := range names {
 		r := m.newResource(name, KindMemory)
-		r.zones, r.first = m.all, i
+		r.HintZones, r.first = m.all, i
 		for z, zone := range m.spec.Zones {
 			r.capacity[z], r.allocatable[z] = zone.Memory[name], zone.Memory[name]
 		}
@@ -229,7 +230,7 @@ func (m *Machine) addDevices() error {
 		switch {
 		case p.Resource == "" || p.Resource == cpuName || podinfo.IsMemory(p.Resource):
 			return fmt.Errorf("%q is not the name of a device resource", p.Resource)
-		case !m.all.contains(p.Zones):
+		case !m.all.Contains(p.Zones):
 			return fmt.Errorf("%s: devices on a zone that the machine lacks", p.Resource)
 		case p.Topology > UnknownZone || p.Topology != NoTopology && p.Zones != 0:
 			return fmt.Errorf("%s: a pool on some zone is marked as being on none", p.Resource)
@@ -255,19 +256,19 @@ func (m *Machine) addDevices() error {
 
 // widenDeviceHints applies the cases in which a pool gives its resource other
 // hints than those over the zones that have a device.
-func (m *Machine) widenDeviceHints(r *resource, p DevicePool) {
+func (m *Machine) widenDeviceHints(r *MachineResource, p DevicePool) {
 	if p.Capacity == 0 {
 		return
 	}
-	r.zonelessBlocksHints = r.zonelessBlocksHints || p.Topology != NoTopology
+	r.ZonelessBlocksHints = r.ZonelessBlocksHints || p.Topology != NoTopology
 	if m.spec.Settings.Features.DeviceHintsOverAllZones && p.Zones != 0 {
-		r.zones = m.all
+		r.HintZones = m.all
 	}
 	// The kubelet falls back on all zones if no device is on one that it knows.
 	onSomeZone := func(other DevicePool) bool {
 		return other.Resource == p.Resource && other.Zones != 0 && other.Capacity > 0
 	}
 	if p.Topology == UnknownZone && !slices.ContainsFunc(m.spec.Devices, onSomeZone) {
-		r.zones = m.all
+		r.HintZones = m.all
 	}
 }

@@ -28,25 +28,27 @@ func (m Mask) Has(zone int) bool { return m>>zone&1 != 0 }
 func (m Mask) All() iter.Seq[int] {
 	return func(yield func(int) bool) {
 		for rest := m; rest != 0; rest &= rest - 1 {
-			if !yield(rest.first()) {
+			if !yield(rest.First()) {
 				return
 			}
 		}
 	}
 }
 
-func (m Mask) first() int { return bits.TrailingZeros64(uint64(m)) }
+// First returns the index of the first zone.
+func (m Mask) First() int { return bits.TrailingZeros64(uint64(m)) }
 
-// lowest keeps only the first zone.
-func (m Mask) lowest() Mask { return m & -m }
+// Lowest keeps only the first zone.
+func (m Mask) Lowest() Mask { return m & -m }
 
-func (m Mask) contains(other Mask) bool { return other&^m == 0 }
+// Contains reports whether the mask has every zone of other.
+func (m Mask) Contains(other Mask) bool { return other&^m == 0 }
 
-// sum adds up the entries of perZone that are in the mask.
-func (m Mask) sum(perZone []int64) int64 {
+// Sum adds up the entries of perZone that are in the mask.
+func (m Mask) Sum(perZone []int64) int64 {
 	var total int64
 	for ; m != 0; m &= m - 1 {
-		total += perZone[m.first()]
+		total += perZone[m.First()]
 	}
 	return total
 }

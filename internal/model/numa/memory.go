@@ -7,16 +7,16 @@ package numa
 // allocateMemory is the static memory manager. It covers every container of a
 // Guaranteed pod, and puts all its types of memory on one mask.
 func (a *admission) allocateMemory(br *branch, container int) Refusal {
-	empty := a.placesEmptyMemory(a.demand) && !a.demand.requestsMemory(container)
+	empty := a.PlacesEmptyMemory(container)
 	switch {
-	case len(a.requested.memory) == 0 && !empty:
+	case len(a.Requested.Memory) == 0 && !empty:
 		return Refusal{}
-	case a.requested.fractional:
+	case a.Requested.Fractional:
 		return refuse(RuleFractionalMemory, container)
 	case a.crash.trigger == crashesOnMemory:
-		return refuse(RuleKubeletCrash, wholePod)
+		return refuse(RuleKubeletCrash, WholePod)
 	case empty:
-		if refusal := a.checkEmptyMemory(br, container); refusal.Rule != RuleNone || len(a.requested.memory) == 0 {
+		if refusal := a.checkEmptyMemory(br, container); refusal.Rule != RuleNone || len(a.Requested.Memory) == 0 {
 			return refusal
 		}
 	}
@@ -24,11 +24,11 @@ func (a *admission) allocateMemory(br *branch, container int) Refusal {
 	if !ok || !a.mayGroup(&br.State, zones) {
 		return a.outOf(a.diagnoseMemory(br, container), KindMemory)
 	}
-	a.work.spend(len(a.requested.memory) * len(br.Temporary.memory))
-	for _, req := range a.requested.memory {
-		b := block{zones: zones, size: req.amount, typ: req.first}
+	a.Work.Spend(len(a.Requested.Memory) * len(br.Temporary.memory))
+	for _, req := range a.Requested.Memory {
+		b := block{zones: zones, size: req.Amount, typ: req.first}
 		a.drainMemory(&br.State, b, b.size-br.reuseMemory(b))
-		if a.demand.Containers[container].Kind == InitContainer {
+		if a.Demand.Containers[container].Kind == InitContainer {
 			br.Temporary.memory = append(br.Temporary.memory, b)
 		} else {
 			br.Holding.memory = append(br.Holding.memory, b)
@@ -43,24 +43,29 @@ func (m *Machine) pinsMemoryOf(d *Demand) bool {
 	return len(m.memory) > 0 && d.Guaranteed && (!d.podLevel || m.spec.Settings.Features.PinsPodLevel)
 }
 
-// placesEmptyMemory reports whether the memory manager goes through its
+// placesAnyEmptyMemory reports whether the memory manager goes through its
 // allocation for a container of the pod that requests no memory.
-func (m *Machine) placesEmptyMemory(d *Demand) bool {
+func (m *Machine) placesAnyEmptyMemory(d *Demand) bool {
 	return d.lacksMemory && m.pinsMemoryOf(d)
 }
 
-// checkEmptyMemory judges a container that requests no memory, or only hugepages.
+// PlacesEmptyMemory reports whether this is such a container.
+func (o *Outline) PlacesEmptyMemory(container int) bool {
+	return o.placesAnyEmptyMemory(o.Demand) && !o.Demand.requestsMemory(container)
+}
+
+// checkEmptyMemory handles a container that requests no memory, or only hugepages.
 // The memory manager looks its own hints up under the name "memory" and finds
 // none, so it can use only the hinted zones as they are.
 func (a *admission) checkEmptyMemory(br *branch, container int) Refusal {
-	if zones := br.hint.zones; zones != 0 && a.hasFreeMemory(&br.State, zones) && a.mayGroup(&br.State, zones) {
+	if zones := br.hint.Zones; zones != 0 && a.hasFreeMemory(&br.State, zones) && a.mayGroup(&br.State, zones) {
 		return Refusal{}
 	}
-	if a.settings.Policy == PolicyNone && len(a.requested.memory) > 0 {
+	if a.settings.Policy == PolicyNone && len(a.Requested.Memory) > 0 {
 		// If the hugepages have hints, the kubelet goes on with a nil mask.
 		a.hintMemory(&a.memoryHints, br)
 		if a.memoryHints.hasHints() {
-			return refuse(RuleKubeletCrash, wholePod)
+			return refuse(RuleKubeletCrash, WholePod)
 		}
 	}
 	return refuse(RuleNoMemoryRequest, container)
@@ -70,18 +75,18 @@ func (a *admission) checkEmptyMemory(br *branch, container int) Refusal {
 // if there is no hint, the memory manager turns to the best of its own hints
 // that has them, but never from a preferred hint to one that is not.
 func (a *admission) memoryZones(br *branch) (Mask, bool) {
-	if br.hint.zones != 0 && a.hasFreeMemory(&br.State, br.hint.zones) {
-		return br.hint.zones, true
+	if br.hint.Zones != 0 && a.hasFreeMemory(&br.State, br.hint.Zones) {
+		return br.hint.Zones, true
 	}
 	ph := &a.memoryHints
 	a.hintMemory(ph, br)
-	zones := a.narrowestHint(ph, br.hint.zones)
-	return zones, zones != 0 && (zones.Count() == ph.width || !br.hint.preferred)
+	zones := a.narrowestHint(ph, br.hint.Zones)
+	return zones, zones != 0 && (zones.Count() == ph.width || !br.hint.Preferred)
 }
 
 func (a *admission) hasFreeMemory(s *State, zones Mask) bool {
-	for _, req := range a.requested.memory {
-		if zones.sum(a.freeMemory(s, req.first)) < req.amount {
+	for _, req := range a.Requested.Memory {
+		if zones.Sum(a.freeMemory(s, req.first)) < req.Amount {
 			return false
 		}
 	}

@@ -10,24 +10,24 @@ package numa
 func (a *admission) chooseHint(br *branch, unit int) Refusal {
 	policy := a.settings.Policy
 	if policy == PolicyNone {
-		br.hint = hint{}
+		br.hint = Hint{}
 		return Refusal{}
 	}
 	a.gatherHints(br)
 	if a.crash.trigger == crashesOnHints && len(a.providers) > 0 {
-		return refuse(RuleKubeletCrash, wholePod)
+		return refuse(RuleKubeletCrash, WholePod)
 	}
-	br.hint = hint{zones: a.all, preferred: true}
+	br.hint = Hint{Zones: a.all, Preferred: true}
 	if len(a.providers) > 0 {
-		br.hint.zones = a.preferredMask(a.providers)
+		br.hint.Zones = a.preferredMask(a.providers)
 	}
 	switch {
-	case br.hint.zones == 0 && policy == PolicyBestEffort:
-		br.hint = hint{zones: a.fallbackMask()}
-	case br.hint.zones == 0:
+	case br.hint.Zones == 0 && policy == PolicyBestEffort:
+		br.hint = Hint{Zones: a.fallbackMask()}
+	case br.hint.Zones == 0:
 		return a.diagnose(unit)
-	case br.hint.zones == a.all && policy == PolicySingleNUMANode:
-		br.hint.zones = 0
+	case br.hint.Zones == a.all && policy == PolicySingleNUMANode:
+		br.hint.Zones = 0
 	}
 	return Refusal{}
 }
@@ -43,9 +43,9 @@ func (a *admission) preferredMask(providers []providerHints) Mask {
 	if width == 0 || width > 1 && a.settings.Policy == PolicySingleNUMANode {
 		return 0
 	}
-	a.search.start(a.prefersClosest())
+	a.search.start(a.PrefersClosest())
 	a.searchCommonHints(providers, width)
-	return a.search.best
+	return a.search.Best
 }
 
 // searchCommonHints shows the search every mask of this width that is a hint of all the providers.
@@ -64,8 +64,8 @@ func (a *admission) searchCommonHints(providers []providerHints, width int) {
 	}
 	if memory != nil {
 		for _, group := range memory.groups {
-			if group.Count() == width && within.contains(group) && s.heldByAll(group) {
-				s.consider(group)
+			if group.Count() == width && within.Contains(group) && s.heldByAll(group) {
+				s.offer(group)
 			}
 		}
 		s.hintSets = append(s.hintSets, &memory.free)
@@ -74,8 +74,9 @@ func (a *admission) searchCommonHints(providers []providerHints, width int) {
 	s.common(within, 0, width)
 }
 
-func (a *admission) prefersClosest() bool {
-	return a.settings.PreferClosest && a.settings.Policy != PolicySingleNUMANode
+// PrefersClosest reports whether masks of equal width are ranked by distance.
+func (o *Outline) PrefersClosest() bool {
+	return o.settings.PreferClosest && o.settings.Policy != PolicySingleNUMANode
 }
 
 // fallbackMask returns the best intersection of hints when none is preferred.
@@ -92,7 +93,7 @@ func (a *admission) fallbackMask() Mask {
 	if target == 0 {
 		return a.all
 	}
-	s.start(a.prefersClosest())
+	s.start(a.PrefersClosest())
 	s.target = target
 	for i := range a.providers {
 		if ph := &a.providers[i]; ph.isMemory() {
@@ -107,10 +108,10 @@ func (a *admission) fallbackMask() Mask {
 	} else {
 		a.searchMemoryIntersections(memory, within)
 	}
-	if s.best == 0 {
+	if s.Best == 0 {
 		return a.all
 	}
-	return s.best
+	return s.Best
 }
 
 // searchMemoryIntersections tries each group, and then the zones that are in
@@ -135,7 +136,7 @@ func (a *admission) diagnose(unit int) Refusal {
 	for i := range a.providers {
 		ph := &a.providers[i]
 		if ph.width == 0 || ph.width > 1 && a.settings.Policy == PolicySingleNUMANode {
-			return a.blame(refuse(RuleTooLarge, unit), ph, func(req request) []int64 { return req.capacity })
+			return a.blame(refuse(RuleTooLarge, unit), ph, func(req MachineRequest) []int64 { return req.capacity })
 		}
 		widthsDiffer = widthsDiffer || ph.width != a.providers[0].width
 	}
@@ -150,7 +151,7 @@ func (a *admission) diagnose(unit int) Refusal {
 	}
 	for i := range a.providers {
 		for _, req := range a.providers[i].requests {
-			refusal = refusal.about(req.index)
+			refusal = refusal.about(req.inDemand)
 		}
 	}
 	return refusal
@@ -159,14 +160,14 @@ func (a *admission) diagnose(unit int) Refusal {
 // diagnoseProvider explains a provider that has no preferred hint of its own.
 func (a *admission) diagnoseProvider(ph *providerHints, unit int) Refusal {
 	// See whether there would be room but for init containers or memory groups.
-	ph.free.zones, ph.free.required = ph.requests[0].zones, 0
+	ph.free.zones, ph.free.required = ph.requests[0].HintZones, 0
 	ph.free.pools, ph.free.counts, ph.free.reusable = nil, nil, nil
 	hasRoom := a.search.narrowest(&ph.free, 0, ph.width).Count() == ph.width
 	rule := RuleNoZoneSet
 	switch {
 	case hasRoom && ph.isMemory():
 		rule = RuleMemoryGroup
-	case hasRoom && a.demand.followsInitContainer(unit, ph.requests[0].index):
+	case hasRoom && a.Demand.followsInitContainer(unit, ph.requests[0].inDemand):
 		rule = RuleInitPinned
 	case ph.width == 1:
 		rule = RuleNoZone
@@ -176,7 +177,7 @@ func (a *admission) diagnoseProvider(ph *providerHints, unit int) Refusal {
 
 // blame names the provider's resources in the refusal. Of several types of memory
 // it names just one if that one alone fits no zone.
-func (a *admission) blame(refusal Refusal, ph *providerHints, perZone func(request) []int64) Refusal {
+func (a *admission) blame(refusal Refusal, ph *providerHints, perZone func(MachineRequest) []int64) Refusal {
 	all := refusal
 	for i, req := range ph.requests {
 		amounts := ph.free.rows[i].perZone
@@ -185,12 +186,12 @@ func (a *admission) blame(refusal Refusal, ph *providerHints, perZone func(reque
 		}
 		fits := false
 		for _, amount := range amounts {
-			fits = fits || amount >= req.amount
+			fits = fits || amount >= req.Amount
 		}
 		if !fits {
-			return refusal.about(req.index)
+			return refusal.about(req.inDemand)
 		}
-		all = all.about(req.index)
+		all = all.about(req.inDemand)
 	}
 	return all
 }

@@ -29,13 +29,13 @@ func TestSearchFindsWhatListingWould(t *testing.T) {
 			maps.Copy(list, limits(name, amount))
 		}
 		a := v.begin(m, &s, Compile(podOf(list)))
-		a.loadRequests(0)
+		a.Load(0)
 		br := a.branches[0]
 		a.chooseHint(br, 0)
-		if want := c.merge(); br.hint != want || a.work.exhausted() {
+		if want := c.merge(); br.hint != want || a.Work.Exhausted() {
 			t.Fatalf("round %d: got %+v, want %+v, for %+v", round, br.hint, want, c)
 		}
-		if br.hint.preferred {
+		if br.hint.Preferred {
 			preferred++
 		}
 	}
@@ -96,23 +96,23 @@ func (c *mergeCase) allZones() Mask { return 1<<len(c.spec.Zones) - 1 }
 
 // list returns a hint for each mask within the zones that has room. The preferred
 // ones are as narrow as the narrowest mask that is large enough.
-func (c *mergeCase) list(within Mask, isLargeEnough, hasRoom func(Mask) bool) (hints []hint) {
+func (c *mergeCase) list(within Mask, isLargeEnough, hasRoom func(Mask) bool) (hints []Hint) {
 	narrowest := MaxZones
 	for zones := Mask(1); zones <= c.allZones(); zones++ {
 		if zones&^within == 0 && isLargeEnough(zones) {
 			narrowest = min(narrowest, zones.Count())
 			if hasRoom(zones) {
-				hints = append(hints, hint{zones: zones})
+				hints = append(hints, Hint{Zones: zones})
 			}
 		}
 	}
 	for i := range hints {
-		hints[i].preferred = hints[i].zones.Count() == narrowest
+		hints[i].Preferred = hints[i].Zones.Count() == narrowest
 	}
 	return hints
 }
 
-func (c *mergeCase) cpuHints() []hint {
+func (c *mergeCase) cpuHints() []Hint {
 	return c.list(c.allZones(), func(zones Mask) bool { return 8*zones.Count() >= c.amounts[cpuName] }, func(zones Mask) bool {
 		free := 0
 		for z := range zones.All() {
@@ -122,7 +122,7 @@ func (c *mergeCase) cpuHints() []hint {
 	})
 }
 
-func (c *mergeCase) memoryHints() []hint {
+func (c *mergeCase) memoryHints() []Hint {
 	largest := max(c.amounts[memoryName], c.amounts[hugePagesName])
 	return c.list(c.allZones(), func(zones Mask) bool { return 8*zones.Count() >= largest }, func(zones Mask) bool {
 		var memory, hugePages int
@@ -137,7 +137,7 @@ func (c *mergeCase) memoryHints() []hint {
 	})
 }
 
-func (c *mergeCase) deviceHints(name string) []hint {
+func (c *mergeCase) deviceHints(name string) []Hint {
 	var within Mask
 	for _, pool := range c.spec.Devices {
 		if pool.Resource == name || c.spec.Settings.Features.DeviceHintsOverAllZones {
@@ -158,7 +158,7 @@ func (c *mergeCase) deviceHints(name string) []hint {
 }
 
 // hints returns a list for each resource that has a preference. An empty list means that no mask will do.
-func (c *mergeCase) hints() (lists [][]hint) {
+func (c *mergeCase) hints() (lists [][]Hint) {
 	for name := range c.amounts {
 		switch name {
 		case cpuName:
@@ -174,7 +174,7 @@ func (c *mergeCase) hints() (lists [][]hint) {
 	return lists
 }
 
-func (c *mergeCase) merge() hint {
+func (c *mergeCase) merge() Hint {
 	lists := c.hints()
 	var merged [256]bool
 	merged[c.allZones()] = true
@@ -187,45 +187,45 @@ func (c *mergeCase) merge() hint {
 		var next [256]bool
 		narrowest := MaxZones
 		for _, h := range hints {
-			narrowest = min(narrowest, h.zones.Count())
-			if h.preferred {
-				preferredBy[h.zones]++
+			narrowest = min(narrowest, h.Zones.Count())
+			if h.Preferred {
+				preferredBy[h.Zones]++
 			}
 			for zones, reached := range merged {
-				next[Mask(zones)&h.zones] = next[Mask(zones)&h.zones] || reached
+				next[Mask(zones)&h.Zones] = next[Mask(zones)&h.Zones] || reached
 			}
 		}
 		merged, target = next, max(target, narrowest)
 	}
 
-	var candidates []hint
+	var candidates []Hint
 	for zones := Mask(1); zones <= c.allZones(); zones++ {
 		if merged[zones] {
-			candidates = append(candidates, hint{zones: zones, preferred: preferredBy[zones] == len(lists)})
+			candidates = append(candidates, Hint{Zones: zones, Preferred: preferredBy[zones] == len(lists)})
 		}
 	}
 	if len(candidates) == 0 {
-		return hint{zones: c.allZones()}
+		return Hint{Zones: c.allZones()}
 	}
-	return slices.MinFunc(candidates, func(a, b hint) int { return slices.Compare(c.rank(a, target), c.rank(b, target)) })
+	return slices.MinFunc(candidates, func(a, b Hint) int { return slices.Compare(c.rank(a, target), c.rank(b, target)) })
 }
 
 // rank puts preferred hints first, then those up to the target width from the widest down, then the wider ones.
-func (c *mergeCase) rank(h hint, target int) []int {
+func (c *mergeCase) rank(h Hint, target int) []int {
 	distance := 0
-	for from := range h.zones.All() {
-		for to := range h.zones.All() {
+	for from := range h.Zones.All() {
+		for to := range h.Zones.All() {
 			if c.spec.Settings.PreferClosest {
 				distance += c.spec.Zones[from].Distances[to]
 			}
 		}
 	}
-	switch width := h.zones.Count(); {
-	case h.preferred:
-		return []int{0, width, distance, int(h.zones)}
+	switch width := h.Zones.Count(); {
+	case h.Preferred:
+		return []int{0, width, distance, int(h.Zones)}
 	case width <= target:
-		return []int{1, -width, distance, int(h.zones)}
+		return []int{1, -width, distance, int(h.Zones)}
 	default:
-		return []int{2, width, distance, int(h.zones)}
+		return []int{2, width, distance, int(h.Zones)}
 	}
 }

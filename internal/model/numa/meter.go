@@ -61,7 +61,7 @@ func (m *Meter) Unpaid() bool { return m.unpaid }
 
 // ChargeTo makes every later admission into v count on the meter, or on none if
 // it is nil. An admission during which the meter stops ends with RuleTooComplex.
-func (v *Verdict) ChargeTo(meter *Meter) { v.scratch.work.meter = meter }
+func (v *Verdict) ChargeTo(meter *Meter) { v.scratch.Work.ChargeTo(meter) }
 
 // Size returns the steps that it takes to read the demand once.
 func (m *Machine) Size(d *Demand) int {
@@ -75,9 +75,9 @@ func (m *Machine) Size(d *Demand) int {
 	return requests * (4 + len(m.resources))
 }
 
-// budget is the steps that one admission has left. Loops that could run long
+// Work is the steps that one admission has left. Loops that could run long
 // stop once it is exhausted, and whatever they were computing is thrown away.
-type budget struct {
+type Work struct {
 	left  int
 	meter *Meter // may be nil
 	// billed is what was left when the meter last counted. The meter need not
@@ -85,25 +85,31 @@ type budget struct {
 	billed, floor int
 }
 
-func (b *budget) start() {
-	b.left, b.billed, b.floor = MaxSteps, MaxSteps, 0
-	b.bill()
+func (w *Work) start() {
+	w.left, w.billed, w.floor = MaxSteps, MaxSteps, 0
+	w.Bill()
 }
 
-func (b *budget) spend(steps int) { b.left -= steps }
-func (b *budget) exhausted() bool { return b.left < b.floor && !b.bill() }
+// ChargeTo makes later steps count on the meter too, or on none if it is nil.
+func (w *Work) ChargeTo(meter *Meter) { w.meter = meter }
 
-// bill passes the latest steps on to the meter, and reports whether the admission may go on.
-func (b *budget) bill() bool {
-	if b.meter == nil {
-		return b.left >= 0
+// Spend counts steps.
+func (w *Work) Spend(steps int) { w.left -= steps }
+
+// Exhausted reports whether the admission must stop.
+func (w *Work) Exhausted() bool { return w.left < w.floor && !w.Bill() }
+
+// Bill passes the latest steps on to the meter, and reports whether the admission may go on.
+func (w *Work) Bill() bool {
+	if w.meter == nil {
+		return w.left >= 0
 	}
 	// Code that gives up spends MaxSteps+1 at once, without doing that work.
-	steps := (b.billed - b.left) % (MaxSteps + 1)
-	if !b.meter.Spend(steps) || b.left < 0 {
-		b.left, b.billed, b.floor = -1, -1, 0
+	steps := (w.billed - w.left) % (MaxSteps + 1)
+	if !w.meter.Spend(steps) || w.left < 0 {
+		w.left, w.billed, w.floor = -1, -1, 0
 		return false
 	}
-	b.billed, b.floor = b.left, max(b.left-b.meter.credit(), 0)
+	w.billed, w.floor = w.left, max(w.left-w.meter.credit(), 0)
 	return true
 }

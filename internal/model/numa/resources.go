@@ -23,10 +23,11 @@ type Resource struct {
 	Kind Kind
 }
 
-// resource is a Resource on one machine.
-type resource struct {
+// MachineResource is a Resource on one machine.
+type MachineResource struct {
 	Resource
-	zones Mask // the zones that its hints range over
+	Index     int  // as in Machine.Resource
+	HintZones Mask // the zones that its hints range over
 	// Per zone. Capacity sets the preferred width, and includes reserved CPUs and
 	// unhealthy devices. A device on several zones counts in each.
 	capacity, allocatable []int64
@@ -34,24 +35,24 @@ type resource struct {
 	// For memory, first is the index in Machine.memory. For devices, the
 	// resource's pools are Machine.pools[first:first+len(poolZones)].
 	first        int
-	poolZones    []Mask
+	PoolZones    []Mask
 	poolCapacity []int64
-	healthy      int64
-	spansZones   bool // some device sits on several zones
-	// zonelessBlocksHints is set if the devices on no zone have a topology all the same.
-	zonelessBlocksHints bool
+	Healthy      int64
+	SpansZones   bool // some device sits on several zones
+	// ZonelessBlocksHints is set if the devices on no zone have a topology all the same.
+	ZonelessBlocksHints bool
 	servedByDRA         bool // see Settings.ServedByDRA
 }
 
-func (r *resource) addPool(p pool) {
-	r.poolZones = append(r.poolZones, p.zones)
+func (r *MachineResource) addPool(p pool) {
+	r.PoolZones = append(r.PoolZones, p.zones)
 	r.poolCapacity = append(r.poolCapacity, p.capacity)
-	r.healthy += p.healthy
+	r.Healthy += p.healthy
 	if p.capacity == 0 {
 		return
 	}
-	r.zones |= p.zones
-	r.spansZones = r.spansZones || p.zones.Count() > 1
+	r.HintZones |= p.zones
+	r.SpansZones = r.SpansZones || p.zones.Count() > 1
 	for z := range p.zones.All() {
 		r.capacity[z] += p.capacity
 		r.allocatable[z] += p.healthy
@@ -59,8 +60,8 @@ func (r *resource) addPool(p pool) {
 }
 
 // own cuts the resource's entries out of a slice with one entry for each pool of the machine.
-func (r *resource) own(perPool []int64) []int64 {
-	return perPool[r.first : r.first+len(r.poolZones)]
+func (r *MachineResource) own(perPool []int64) []int64 {
+	return perPool[r.first : r.first+len(r.PoolZones)]
 }
 
 // The accessors below serve scores and displays. Only Listed allocates.
@@ -101,7 +102,7 @@ func (m *Machine) ResourceFor(d *Demand, resource int) int {
 
 // leavesToDRA reports whether the device manager skips a request when it allocates.
 // It gives hints for the request all the same.
-func (m *Machine) leavesToDRA(r *resource, request Request) bool {
+func (m *Machine) leavesToDRA(r *MachineResource, request Request) bool {
 	return !m.spec.Settings.Features.NoDRAExtendedResources && (request.dra || r.servedByDRA && request.Amount > 0)
 }
 
@@ -123,7 +124,7 @@ func (m *Machine) Available(s *State, resource, zone int) int64 {
 	case KindMemory:
 		return m.freeMemory(s, r.first)[zone]
 	default:
-		return countTouching(r.poolZones, r.own(m.freeDevices(s)), 1<<zone)
+		return countTouching(r.PoolZones, r.own(m.freeDevices(s)), 1<<zone)
 	}
 }
 
@@ -132,8 +133,8 @@ func (m *Machine) Available(s *State, resource, zone int) int64 {
 // not. Devices on several zones can make the kubelet's figure larger.
 func (m *Machine) Width(resource int, amount int64) int {
 	r := &m.resources[resource]
-	for rest, width := r.zones, 1; rest != 0; width++ {
-		largest := rest.first()
+	for rest, width := r.HintZones, 1; rest != 0; width++ {
+		largest := rest.First()
 		for z := range rest.All() {
 			if r.capacity[z] > r.capacity[largest] {
 				largest = z
@@ -188,4 +189,22 @@ func (m *Machine) Listed(d *Demand) []int64 {
 }
 
 // HealthyDevices returns how many devices of a resource are healthy, on any zone or on none.
-func (m *Machine) HealthyDevices(resource int) int64 { return m.resources[resource].healthy }
+func (m *Machine) HealthyDevices(resource int) int64 { return m.resources[resource].Healthy }
+
+// LacksHealthyDevices reports whether the pod asks for a kind of device that the
+// machine has, and of which none is healthy. That is how a device plugin looks
+// while it, or its kubelet, restarts.
+func (m *Machine) LacksHealthyDevices(d *Demand) bool {
+	for _, r := range d.Resources {
+		pools, healthy := 0, 0
+		for _, pool := range m.spec.Devices {
+			if pool.Resource == r.Name {
+				pools, healthy = pools+1, healthy+pool.Healthy
+			}
+		}
+		if pools > 0 && healthy == 0 {
+			return true
+		}
+	}
+	return false
+}

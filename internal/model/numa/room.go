@@ -80,7 +80,7 @@ func (m *Machine) Room(s *State) Room {
 	room := Room{policy: m.spec.Settings.Policy, podScope: m.spec.Settings.Scope == ScopePod}
 	for i := range m.resources {
 		r := &m.resources[i]
-		if r.zones == 0 || r.servedByDRA {
+		if r.HintZones == 0 || r.servedByDRA {
 			continue
 		}
 		found := supply{name: unique.Make(r.Name), free: make([]int64, m.NumZones()), largest: slices.Max(r.capacity)}

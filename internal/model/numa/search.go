@@ -9,22 +9,51 @@ import (
 // The ranking here follows HintMerger.compare in
 // pkg/kubelet/cm/topologymanager/policy.go, and Narrowest and Closest in numa_info.go.
 
+// Ranking keeps, of the masks that it is shown, the one that the kubelet would choose.
+type Ranking struct {
+	// Best is 0 until a mask is shown.
+	Best Mask
+
+	bestDistance int64
+	distances    *distances
+	closest      bool // at equal width, by distance before number
+	target       int  // the best width, or 0 if all masks have the same
+}
+
+// NewRanking returns the kubelet's ranking of masks when it aims for a width.
+func (o *Outline) NewRanking(target int) Ranking {
+	return Ranking{distances: &o.distances, closest: o.PrefersClosest(), target: target}
+}
+
+// Consider ranks a mask against the best so far.
+func (r *Ranking) Consider(zones Mask) {
+	var distance int64
+	if r.closest {
+		distance = r.distances.total(zones)
+	}
+	order := cmp.Or(r.rank(zones.Count())-r.rank(r.Best.Count()), cmp.Compare(distance, r.bestDistance), cmp.Compare(zones, r.Best))
+	if r.Best == 0 || order < 0 {
+		r.Best, r.bestDistance = zones, distance
+	}
+}
+
+// rank orders widths: the target, then the narrower ones downwards, then the wider ones upwards.
+func (r *Ranking) rank(width int) int {
+	if width <= r.target {
+		return r.target - width
+	}
+	return width
+}
+
 // search finds the mask that the kubelet would rank first, without listing the
 // others. It builds masks of one width in ascending order, and leaves a branch
 // as soon as no way to complete it can hold the request or beat the best so far.
 type search struct {
-	work      *budget
-	distances *distances
-
-	// The ranking.
-	closest bool // at equal width, by distance before number
-	target  int  // the best width, or 0 if only one is searched
-	// collect keeps every mask in found rather than the best in best.
+	Ranking
+	work *Work
+	// collect keeps every mask in found, and ranks none.
 	collect bool
-
-	best         Mask
-	bestDistance int64
-	found        []Mask
+	found   []Mask
 
 	// What a mask must do: hold every hint set when joined by outside or, if
 	// divide is set, be the intersection of one hint from each.
@@ -42,34 +71,19 @@ type search struct {
 
 func (s *search) start(closest bool) {
 	s.closest, s.target, s.collect = closest, 0, false
-	s.best, s.found, s.hintSets = 0, s.found[:0], s.hintSets[:0]
+	s.Best, s.found, s.hintSets = 0, s.found[:0], s.hintSets[:0]
 }
 
-// consider ranks a mask that does what is asked against the best so far.
-func (s *search) consider(zones Mask) {
-	if s.collect {
-		s.found = append(s.found, zones)
-		if len(s.found) > maxBranches {
-			s.work.spend(MaxSteps + 1)
-		}
+// offer takes a mask that does what is asked.
+func (s *search) offer(zones Mask) {
+	if !s.collect {
+		s.Consider(zones)
 		return
 	}
-	var distance int64
-	if s.closest {
-		distance = s.distances.total(zones)
+	s.found = append(s.found, zones)
+	if len(s.found) > maxBranches {
+		s.work.Spend(MaxSteps + 1)
 	}
-	order := cmp.Or(s.rank(zones.Count())-s.rank(s.best.Count()), cmp.Compare(distance, s.bestDistance), cmp.Compare(zones, s.best))
-	if s.best == 0 || order < 0 {
-		s.best, s.bestDistance = zones, distance
-	}
-}
-
-// rank orders widths: the target, then the narrower ones downwards, then the wider ones upwards.
-func (s *search) rank(width int) int {
-	if width <= s.target {
-		return s.target - width
-	}
-	return width
 }
 
 // narrowest returns the lowest of the narrowest masks that hold one hint set and
@@ -78,22 +92,22 @@ func (s *search) narrowest(one *hintSet, including Mask, atLeast int) Mask {
 	if atLeast <= 1 && including == 0 {
 		// Most requests fit one zone.
 		for rest := one.zones; rest != 0; rest &= rest - 1 {
-			if one.heldBy(rest.lowest()) {
-				return rest.lowest()
+			if one.heldBy(rest.Lowest()) {
+				return rest.Lowest()
 			}
 		}
 		atLeast = 2
 	}
-	if !one.zones.contains(including) || !one.heldBy(one.zones) {
+	if !one.zones.Contains(including) || !one.heldBy(one.zones) {
 		return 0
 	}
 	s.start(false)
 	s.hintSets = append(s.hintSets, one)
 	s.prepare(one.zones, 0, false)
-	for width := max(atLeast, 1); width <= one.zones.Count() && s.best == 0; width++ {
+	for width := max(atLeast, 1); width <= one.zones.Count() && s.Best == 0; width++ {
 		s.ofWidth(including, width)
 	}
-	return s.best
+	return s.Best
 }
 
 // common considers the masks of one width that hold all the hint sets.
@@ -111,12 +125,12 @@ func (s *search) intersections(within Mask) {
 	}
 	// Every hint set may offer all its zones, so within itself is a result. So is
 	// anything between it and a smaller result: widths have no gaps.
-	s.consider(within)
+	s.offer(within)
 	if within.Count() <= s.target || len(s.hintSets) == 0 {
 		return
 	}
 	s.prepare(within, ^within, len(s.hintSets) > 1)
-	for width := s.target; width < within.Count() && s.rank(width) <= s.rank(s.best.Count()); width++ {
+	for width := s.target; width < within.Count() && s.rank(width) <= s.rank(s.Best.Count()); width++ {
 		s.ofWidth(0, width)
 	}
 }
@@ -138,7 +152,7 @@ func (s *search) ofWidth(chosen Mask, width int) {
 			chosen |= one.required &^ s.outside
 		}
 	}
-	if s.within.contains(chosen) && chosen.Count() <= width {
+	if s.within.Contains(chosen) && chosen.Count() <= width {
 		s.width = width
 		s.extend(chosen, s.within&^chosen, width-chosen.Count())
 	}
@@ -148,8 +162,8 @@ func (s *search) ofWidth(chosen Mask, width int) {
 // search is over. Choosing the highest of them first, and that as low as can
 // be, visits masks in ascending order.
 func (s *search) extend(chosen, open Mask, more int) (done bool) {
-	s.work.spend(s.cost)
-	if s.work.exhausted() {
+	s.work.Spend(s.cost)
+	if s.work.Exhausted() {
 		return true
 	}
 	if s.cannotBeCloser(chosen, more) {
@@ -159,7 +173,7 @@ func (s *search) extend(chosen, open Mask, more int) (done bool) {
 		if !s.accepts(chosen) {
 			return false
 		}
-		s.consider(chosen)
+		s.offer(chosen)
 		return !s.closest && !s.collect
 	}
 	if s.width > 1 && !s.mayAccept(chosen, open, more) {
@@ -167,22 +181,22 @@ func (s *search) extend(chosen, open Mask, more int) (done bool) {
 	}
 	var below Mask
 	for rest := open; rest != 0; rest &= rest - 1 {
-		if below.Count() >= more-1 && s.extend(chosen|rest.lowest(), below, more-1) {
+		if below.Count() >= more-1 && s.extend(chosen|rest.Lowest(), below, more-1) {
 			return true
 		}
-		below |= rest.lowest()
+		below |= rest.Lowest()
 	}
 	return false
 }
 
 // cannotBeCloser reports whether every completion of chosen loses to the best on distance or on the tie-break.
 func (s *search) cannotBeCloser(chosen Mask, more int) bool {
-	if !s.closest || s.best.Count() != s.width {
+	if !s.closest || s.Best.Count() != s.width {
 		return false
 	}
-	s.work.spend(chosen.Count() * chosen.Count())
+	s.work.Spend(chosen.Count() * chosen.Count())
 	least := s.distances.atLeast(chosen, more)
-	return least > s.bestDistance || least == s.bestDistance && chosen >= s.best
+	return least > s.bestDistance || least == s.bestDistance && chosen >= s.Best
 }
 
 func (s *search) accepts(zones Mask) bool {
@@ -212,7 +226,7 @@ func (s *search) mayAccept(chosen, open Mask, more int) bool {
 	richest, n := s.richest, s.within.Count()
 	for _, one := range s.hintSets {
 		for _, r := range one.rows {
-			missing := r.amount - ((chosen | s.outside) & one.zones).sum(r.perZone)
+			missing := r.amount - ((chosen | s.outside) & one.zones).Sum(r.perZone)
 			for i, left := 0, more; i < n && left > 0 && missing > 0; i++ {
 				if z := int(richest[i]); open.Has(z) {
 					missing -= r.perZone[z]
@@ -265,8 +279,8 @@ func (s *search) leaveOut(todo []uint8, except Mask) bool {
 	if len(todo) == 0 {
 		return true
 	}
-	s.work.spend(s.cost)
-	if s.work.exhausted() {
+	s.work.Spend(s.cost)
+	if s.work.Exhausted() {
 		return false
 	}
 	zone := Mask(1) << todo[0]
@@ -293,7 +307,7 @@ func (s *search) sortByHardness() {
 	for _, one := range s.hintSets {
 		var share [MaxZones]float64
 		for _, r := range one.rows {
-			surplus := float64(one.zones.sum(r.perZone)-r.amount) + 0.5
+			surplus := float64(one.zones.Sum(r.perZone)-r.amount) + 0.5
 			for z := range s.within.All() {
 				share[z] = max(share[z], float64(r.perZone[z])/surplus)
 			}

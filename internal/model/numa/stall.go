@@ -38,10 +38,10 @@ func (m *Machine) stalls(s *State, d *Demand) bool {
 // hintTimeOf does not allow for what the pod's earlier containers take, which leaves the later ones fewer hints.
 func (m *Machine) hintTimeOf(s *State, d *Demand) (t hintTime) {
 	add := func(requests []Request) {
-		asked := make([]request, 0, 8)
+		asked := make([]MachineRequest, 0, 8)
 		for _, r := range requests {
 			if index := m.ResourceFor(d, r.Resource); index >= 0 {
-				asked = append(asked, request{resource: &m.resources[index], amount: r.Amount})
+				asked = append(asked, MachineRequest{MachineResource: &m.resources[index], Amount: r.Amount})
 			}
 		}
 		m.addHintTime(&t, s, asked, m.pinsMemoryOf(d))
@@ -57,7 +57,7 @@ func (m *Machine) hintTimeOf(s *State, d *Demand) (t hintTime) {
 }
 
 // addHintTime adds the work for one container, or for the whole pod in pod scope.
-func (m *Machine) addHintTime(t *hintTime, s *State, requests []request, pinsMemory bool) {
+func (m *Machine) addHintTime(t *hintTime, s *State, requests []MachineRequest, pinsMemory bool) {
 	// All types of memory have the same hints, but the merge takes each as a list of its own.
 	memoryTypes, memoryHints, combinations := 0, math.Inf(1), 1.0
 	// Under the policy none only the memory manager looks for zones, when it allocates.
@@ -67,12 +67,12 @@ func (m *Machine) addHintTime(t *hintTime, s *State, requests []request, pinsMem
 		case req.Kind == KindMemory:
 			memoryTypes, memoryHints = memoryTypes+1, min(memoryHints, m.countHints(s, req))
 			continue
-		case !merges || req.zones == 0:
+		case !merges || req.HintZones == 0:
 			continue
 		case req.Kind == KindCPU:
-			t.cpus += setsOf(req.zones) * float64(total(req.capacity)) * perSetAndCPU
+			t.cpus += setsOf(req.HintZones) * float64(total(req.capacity)) * perSetAndCPU
 		default:
-			t.devices += setsOf(req.zones) * float64(total(req.poolCapacity)) * perSetAndDevice
+			t.devices += setsOf(req.HintZones) * float64(total(req.poolCapacity)) * perSetAndDevice
 		}
 		combinations *= m.countHints(s, req)
 	}
@@ -88,18 +88,18 @@ func setsOf(zones Mask) float64 { return math.Exp2(float64(zones.Count())) }
 
 // countHints returns at least the number of a request's hints that reach the merge,
 // and at least 1. It takes every zone with anything free to have as much as the best.
-func (m *Machine) countHints(s *State, req request) float64 {
+func (m *Machine) countHints(s *State, req MachineRequest) float64 {
 	var useful, useless, groups int
 	var most int64
 	index := m.ResourceIndex(req.Name)
-	for z := range req.zones.All() {
+	for z := range req.HintZones.All() {
 		switch free := m.Available(s, index, z); {
 		case req.Kind == KindMemory && m.assignments(s)[z] > 0:
 			// The zone is offered only as part of its own group.
-			if group := Mask(m.cells(s)[z]); group.first() == z && group.sum(m.freeMemory(s, req.first)) >= req.amount {
+			if group := Mask(m.cells(s)[z]); group.First() == z && group.Sum(m.freeMemory(s, req.first)) >= req.Amount {
 				groups++
 			}
-		case free > 0 || req.amount == 0:
+		case free > 0 || req.Amount == 0:
 			useful, most = useful+1, max(most, free)
 		default:
 			useless++
@@ -111,7 +111,7 @@ func (m *Machine) countHints(s *State, req request) float64 {
 	// A hint has enough useful zones, and any of the others.
 	var sets float64
 	for width, ways := 1, float64(useful); width <= useful; width++ {
-		if int64(width)*most >= req.amount {
+		if int64(width)*most >= req.Amount {
 			sets += ways
 		}
 		ways *= float64(useful-width) / float64(width+1)
@@ -122,10 +122,10 @@ func (m *Machine) countHints(s *State, req request) float64 {
 // littleOfEach returns the work for a container that asks for an amount of every
 // resource that the machine has that much of. No container takes longer than one that asks for 0.
 func (m *Machine) littleOfEach(amount int64) (t hintTime, names []string) {
-	var requests []request
+	var requests []MachineRequest
 	for i := range m.resources {
-		if r := &m.resources[i]; r.zones != 0 && total(r.capacity) >= amount {
-			requests, names = append(requests, request{resource: r, amount: amount}), append(names, r.Name)
+		if r := &m.resources[i]; r.HintZones != 0 && total(r.capacity) >= amount {
+			requests, names = append(requests, MachineRequest{MachineResource: r, Amount: amount}), append(names, r.Name)
 		}
 	}
 	m.addHintTime(&t, &m.idle, requests, len(m.memory) > 0)

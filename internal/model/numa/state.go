@@ -18,8 +18,6 @@ type State struct {
 	// counts holds, in order: free devices by pool; and with a static memory
 	// manager, by zone, the cells, the assignments and the free bytes of each type.
 	counts []int64
-	// unsure is set once an unmodelled setting may have placed something
-	// otherwise than this state says.
 	unsure bool
 }
 
@@ -33,6 +31,9 @@ func (m *Machine) zoneRow(s *State, row int) []int64 {
 func (m *Machine) cells(s *State) []int64               { return m.zoneRow(s, 0) }
 func (m *Machine) assignments(s *State) []int64         { return m.zoneRow(s, 1) }
 func (m *Machine) freeMemory(s *State, typ int) []int64 { return m.zoneRow(s, 2+typ) }
+
+// Unsure reports whether an unmodelled setting may have placed something otherwise than s says.
+func (s *State) Unsure() bool { return s.unsure }
 
 // Clone returns a copy that shares nothing with s.
 func (s *State) Clone() State {
@@ -152,7 +153,7 @@ func (m *Machine) setFreeMemory(s *State, z int, free *ZoneFree) error {
 	switch {
 	case free.Assignments < 0 || free.Assignments > maxAssignments:
 		return fmt.Errorf("%d memory assignments is outside 0 to %d", free.Assignments, maxAssignments)
-	case free.Cells != 0 && (!free.Cells.Has(z) || !m.all.contains(free.Cells)):
+	case free.Cells != 0 && (!free.Cells.Has(z) || !m.all.Contains(free.Cells)):
 		return fmt.Errorf("memory group %#b lacks the zone itself or has one that the machine lacks", free.Cells)
 	case free.Assignments > 0:
 		m.assignments(s)[z] = int64(free.Assignments)
@@ -175,7 +176,7 @@ func (m *Machine) memoryInUse(s *State, zone int) bool {
 
 // memoryType returns the index in m.memory of the named type, or -1.
 func (m *Machine) memoryType(name string) int {
-	return slices.IndexFunc(m.memory, func(r resource) bool { return r.Name == name })
+	return slices.IndexFunc(m.memory, func(r MachineResource) bool { return r.Name == name })
 }
 
 // countDevices adds the counts up by pool.

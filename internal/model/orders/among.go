@@ -3,6 +3,7 @@ package orders
 import (
 	"slices"
 
+	"github.com/numafit/numafit/internal/model/intervals"
 	"github.com/numafit/numafit/internal/model/numa"
 )
 
@@ -27,9 +28,9 @@ func (w *walk) fitsAmongAll(pod Pod) bool {
 	}
 	b.timings = b.timings[:0]
 	for _, g := range w.gates {
-		timing := numa.Maybe
+		timing := intervals.Maybe
 		if g.before.covers(w.all) {
-			timing = numa.Done
+			timing = intervals.Done
 		}
 		b.timings = append(b.timings, timing)
 	}
@@ -49,11 +50,11 @@ func (w *walk) fitsAmongAll(pod Pod) bool {
 func (b *boundedWalk) isHarmlessAmongAll(s *step, d *numa.Demand, mustFit bool) bool {
 	x := &b.explorer
 	for c := range x.Cases(x.Among(d), b.timings, d, s.Anywhere) {
-		fine := c.Result == numa.CaseRejected && !mustFit
-		if c.Result == numa.CaseAdmitted {
+		fine := c.Result == intervals.CaseRejected && !mustFit
+		if c.Result == intervals.CaseAdmitted {
 			fine = (s.surelyAccepts(c) || !mustFit) && (len(b.steps) == 1 || x.OnlyTakesRoom(c))
 		}
-		if !fine && b.subsets.mayMeet(x, b.meter, c.Conditions, b.timings) {
+		if !fine && x.MayMeet(c.Conditions, b.timings) {
 			return false
 		}
 	}

@@ -1,6 +1,9 @@
 package orders
 
-import "github.com/numafit/numafit/internal/model/numa"
+import (
+	"github.com/numafit/numafit/internal/model/intervals"
+	"github.com/numafit/numafit/internal/model/numa"
+)
 
 // Anchor ties some containers to the zones of the DRA devices that they use. The
 // kubelet knows nothing of it, so it holds only if no order of events puts their
@@ -22,7 +25,7 @@ func (p *Pod) accepts(o *numa.Outcome) bool {
 
 // surelyAccepts is accepts for a case of the explorer, which does not say where
 // each container is.
-func (p *Pod) surelyAccepts(c *numa.Case) bool {
+func (p *Pod) surelyAccepts(c *intervals.Case) bool {
 	return len(p.Anchors) == 0 && c.Alignment >= p.MinAlignment
 }
 

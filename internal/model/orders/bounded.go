@@ -4,21 +4,21 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/numafit/numafit/internal/model/intervals"
 	"github.com/numafit/numafit/internal/model/numa"
 )
 
 // boundedWalk goes through the orders of a history's admissions only. The
 // history's releases are no moves of this walk: at each admission, a
-// numa.Explorer allows for any of them that may have come by then. So the walk
+// intervals.Explorer allows for any of them that may have come by then. So the walk
 // is as long with 110 terminating pods as with 3.
 //
 // It errs in one direction. If it finds no trouble, no order has any. Trouble
 // that it does find counts only once a real order is found that has it.
 type boundedWalk struct {
 	*walk
-	explorer numa.Explorer
-	subsets  subsetSearch
-	timings  []numa.Timing
+	explorer intervals.Explorer
+	timings  []intervals.Timing
 
 	open    []*boundedPoint
 	visited map[string]struct{}
@@ -31,14 +31,14 @@ type boundedWalk struct {
 	witnesses int
 
 	root   boundedPoint
-	after  numa.Bounds
+	after  intervals.Bounds
 	queued []int
 }
 
 // boundedPoint is a moment in some order of the admissions.
 type boundedPoint struct {
 	done   set
-	bounds *numa.Bounds
+	bounds *intervals.Bounds
 	// pending is what the pods admitted so far may still give back, ordered by id.
 	pending []*refund
 	// trail is one sequence of admissions that leads here.
@@ -49,14 +49,14 @@ type boundedPoint struct {
 // init containers' memory. Equal ones are the same object.
 type refund struct {
 	gate
-	numa.Refund
+	intervals.Refund
 	id int
 }
 
 // trail is an admission, what must have been released before it, and the admissions before that.
 type trail struct {
 	step       int
-	conditions []numa.Condition
+	conditions []intervals.Condition
 	previous   *trail
 }
 
@@ -135,17 +135,17 @@ func (b *boundedWalk) nextSteps(p *boundedPoint) []int {
 }
 
 // timingsAt tells which of the history's releases have come when a step is taken after those that are done.
-func (b *boundedWalk) timingsAt(done set, step int, timings []numa.Timing) []numa.Timing {
+func (b *boundedWalk) timingsAt(done set, step int, timings []intervals.Timing) []intervals.Timing {
 	b.meter.Spend(2 * len(b.gates))
 	timings = timings[:0]
 	for _, g := range b.gates {
 		switch {
 		case g.before.meets(done.with(step)):
-			timings = append(timings, numa.Done)
+			timings = append(timings, intervals.Done)
 		case done.covers(g.after):
-			timings = append(timings, numa.Maybe)
+			timings = append(timings, intervals.Maybe)
 		default:
-			timings = append(timings, numa.NotYet)
+			timings = append(timings, intervals.NotYet)
 		}
 	}
 	return timings
@@ -161,16 +161,16 @@ func (b *boundedWalk) admit(p *boundedPoint, i int, d *numa.Demand) Result {
 	}
 	b.timings = b.timingsAt(p.done, i, b.timings)
 	for c := range b.explorer.Cases(p.bounds, b.timings, d, earlier && s.Anywhere) {
-		fine := c.Result == numa.CaseAdmitted && (earlier || s.surelyAccepts(c))
+		fine := c.Result == intervals.CaseAdmitted && (earlier || s.surelyAccepts(c))
 		switch {
 		case b.meter.Stopped():
 			return Result{Outcome: Undecided}
 		case fine && p.done.with(i) == b.all:
-		case !b.subsets.mayMeet(&b.explorer, b.meter, c.Conditions, b.timings):
+		case !b.explorer.MayMeet(c.Conditions, b.timings):
 			// No set of releases leads to this case.
 		case fine:
 			b.move(p, i, c.Conditions, c)
-		case earlier && c.Result == numa.CaseRejected:
+		case earlier && c.Result == intervals.CaseRejected:
 			if !s.Admitted {
 				b.move(p, i, c.Conditions, nil)
 			}
@@ -187,7 +187,7 @@ func (b *boundedWalk) admit(p *boundedPoint, i int, d *numa.Demand) Result {
 }
 
 // move reaches the point after step i. With no case, the pod takes nothing.
-func (b *boundedWalk) move(p *boundedPoint, i int, conditions []numa.Condition, c *numa.Case) {
+func (b *boundedWalk) move(p *boundedPoint, i int, conditions []intervals.Condition, c *intervals.Case) {
 	s := &b.steps[i]
 	next := boundedPoint{done: p.done.with(i), bounds: p.bounds, pending: p.pending}
 	if c != nil {
@@ -203,7 +203,7 @@ func (b *boundedWalk) move(p *boundedPoint, i int, conditions []numa.Condition, 
 }
 
 // expectRefund returns pending with one more refund, unless that is empty.
-func (b *boundedWalk) expectRefund(pending []*refund, g gate, r *numa.Refund) []*refund {
+func (b *boundedWalk) expectRefund(pending []*refund, g gate, r *intervals.Refund) []*refund {
 	if r.IsEmpty() {
 		return pending
 	}
@@ -248,7 +248,7 @@ func (b *boundedWalk) visit(p boundedPoint, made int) *boundedPoint {
 	}
 	b.visited[string(b.key)] = struct{}{}
 	b.meter.Spend(keepSteps + 4*len(b.key))
-	kept := &boundedPoint{done: p.done, bounds: new(numa.Bounds), pending: pending, trail: p.trail}
+	kept := &boundedPoint{done: p.done, bounds: new(intervals.Bounds), pending: pending, trail: p.trail}
 	kept.bounds.CopyFrom(&b.after)
 	b.open = append(b.open, kept)
 	return kept

@@ -24,12 +24,8 @@ func (h *History) Check(pod Pod, budget *Budget) Result {
 
 func (w *walk) decide(pod Pod) Result {
 	h := w.history
-	if len(h.Admissions) == 0 && (len(h.Releases) == 0 || w.onlyGainsRoom(pod)) {
-		h.Machine.Admit(h.State, pod.Demand, &w.verdicts[with])
-		return pod.ResultOf(&w.verdicts[with])
-	}
-	if w.hasHeadroom(pod, len(h.Releases) > 0) {
-		return Result{}
+	if result, decided := w.decideAtOnce(pod); decided {
+		return result
 	}
 	if len(h.Admissions) > 0 && !h.Short() && w.fitsAmongAll(pod) {
 		return Result{}
@@ -43,6 +39,16 @@ func (w *walk) decide(pod Pod) Result {
 		}
 	}
 	return w.checkExactly(pod)
+}
+
+// decideAtOnce settles the cases that take only one admission, or a count of the room.
+func (w *walk) decideAtOnce(pod Pod) (result Result, decided bool) {
+	h := w.history
+	if len(h.Admissions) == 0 && (len(h.Releases) == 0 || w.onlyGainsRoom(pod)) {
+		h.Machine.Admit(h.State, pod.Demand, &w.verdicts[with])
+		return pod.ResultOf(&w.verdicts[with]), true
+	}
+	return Result{}, w.hasHeadroom(pod, len(h.Releases) > 0)
 }
 
 // ResultOf tells whether the pod fits, given the verdict of one admission.

@@ -3,6 +3,7 @@ package orders
 import (
 	"slices"
 
+	"github.com/numafit/numafit/internal/model/intervals"
 	"github.com/numafit/numafit/internal/model/numa"
 )
 
@@ -45,9 +46,9 @@ func (w *walk) checkExits(pod Pod, running []*numa.Holding) (refusal Result, har
 		w.dangers = append(w.dangers, nil)
 	} else {
 		x.AddAnyRelease(0)
-		w.bounded.timings = append(w.bounded.timings[:0], numa.Maybe)
+		w.bounded.timings = append(w.bounded.timings[:0], intervals.Maybe)
 		for c := range x.Cases(bounds, w.bounded.timings, pod.Demand, false) {
-			if c.Result != numa.CaseAdmitted || !pod.surelyAccepts(c) {
+			if c.Result != intervals.CaseAdmitted || !pod.surelyAccepts(c) {
 				w.conditions = append(w.conditions, c.Conditions...)
 				w.dangers = append(w.dangers, w.conditions[len(w.conditions)-len(c.Conditions):])
 			}
@@ -55,7 +56,7 @@ func (w *walk) checkExits(pod Pod, running []*numa.Holding) (refusal Result, har
 	}
 
 	after := &w.scratch[with]
-	isMet := func(conditions []numa.Condition) bool { return x.Meets(after, conditions) }
+	isMet := func(conditions []intervals.Condition) bool { return x.Meets(after, conditions) }
 	for i := 0; i < len(running) && len(w.dangers) > 0 && w.meter.Spend(12+m.NumZones()); i++ {
 		after.CopyFrom(w.history.State)
 		m.Release(after, running[i])

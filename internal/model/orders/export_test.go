@@ -20,6 +20,20 @@ func (h *History) CheckExactly(pod Pod) Result {
 	return w.conclude(w.checkExactly(pod))
 }
 
+// CheckWithoutIntervals is Check with only the methods that work on exact states.
+func (h *History) CheckWithoutIntervals(pod Pod) Result {
+	w := newWalk(h, (*Budget)(nil).meter())
+	defer w.recycle()
+	result, decided := w.decideAtOnce(pod)
+	if !decided {
+		result = w.checkWithoutReleases(pod)
+		if !result.Outcome.isRefusal() {
+			result = w.checkExactly(pod)
+		}
+	}
+	return w.conclude(result)
+}
+
 // Steps returns the steps that Check takes.
 func (h *History) Steps(pod Pod) int {
 	w := newWalk(h, (*Budget)(nil).meter())

@@ -167,7 +167,7 @@ func sampleFails(g generator, h *orders.History, pod orders.Pod) bool {
 	return false
 }
 
-// TestCrowdedNodesGetAnAnswer logs the shares of undecided cases that docs/architecture.md gives.
+// TestCrowdedNodesGetAnAnswer logs the shares of undecided cases that docs/performance.md gives.
 func TestCrowdedNodesGetAnAnswer(t *testing.T) {
 	for _, tc := range []struct {
 		name             string
@@ -183,11 +183,21 @@ func TestCrowdedNodesGetAnAnswer(t *testing.T) {
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			runs, outcomes := seeds(60, 1000), map[orders.Outcome]int{}
+			// A search on exact states mostly runs to its limit here, so a quick run makes few.
+			searches, undecidedBySearch := seeds(5, 1000), 0
 			for seed := range runs {
 				g := generate(t, seed, 3)
 				h, pod := g.crowdedHistory(tc.leaving, tc.assumed, tc.unplaced)
 				got := h.Check(pod, nil).Outcome
 				outcomes[got]++
+				if seed < searches {
+					switch exact := h.CheckWithoutIntervals(pod).Outcome; {
+					case exact == orders.Undecided:
+						undecidedBySearch++
+					case got != orders.Undecided && (got == orders.Fits) != (exact == orders.Fits):
+						t.Fatalf("seed %d: got outcome %d, and %d without intervals\n%s", seed, got, exact, describe(h, pod))
+					}
+				}
 				for i := 0; got == orders.Fits && i < 10; i++ {
 					if sampleFails(g, h, pod) {
 						t.Fatalf("seed %d: the pod fits, but an order fails\n%s", seed, describe(h, pod))
@@ -196,6 +206,7 @@ func TestCrowdedNodesGetAnAnswer(t *testing.T) {
 			}
 			undecided := outcomes[orders.Undecided]
 			t.Logf("%d cases: %d fit, %d undecided (%.1f%%)", runs, outcomes[orders.Fits], undecided, 100*float64(undecided)/float64(runs))
+			t.Logf("without intervals, %d of %d are undecided", undecidedBySearch, searches)
 			if undecided > int(runs)/10 || outcomes[orders.Fits] == 0 || outcomes[orders.Rejected] == 0 {
 				t.Errorf("got outcomes %v", outcomes)
 			}

@@ -3,6 +3,7 @@ package orders
 import (
 	"sync"
 
+	"github.com/numafit/numafit/internal/model/intervals"
 	"github.com/numafit/numafit/internal/model/numa"
 )
 
@@ -34,8 +35,8 @@ type walk struct {
 	// The rest is storage that one walk hands down to the next.
 	ownMeter   numa.Meter
 	settled    History
-	dangers    [][]numa.Condition // parts of conditions
-	conditions []numa.Condition
+	dangers    [][]intervals.Condition // parts of conditions
+	conditions []intervals.Condition
 	bounded    boundedWalk
 	verdicts   [2]numa.Verdict
 	scratch    [2]numa.State

@@ -3,7 +3,7 @@ package orders
 import (
 	"slices"
 
-	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/intervals"
 )
 
 // A witness is a real order of events that shows the trouble which the bounded
@@ -66,20 +66,20 @@ func (b *boundedWalk) findWitness(last *trail) Result {
 func (b *boundedWalk) chooseReleases(trails []*trail, variant int) (stages []int) {
 	stages = slices.Repeat([]int{len(trails)}, len(b.gates))
 	var done set
-	var timings []numa.Timing
+	var timings []intervals.Timing
 	// Each unplaced release multiplies the orders, so a witness takes no more of them than it needs.
 	pad := !slices.ContainsFunc(b.history.Releases, func(r Release) bool { return r.Holding == nil })
 	for stage, t := range trails {
 		timings = b.timingsAt(done, t.step, timings)
 		for i := range timings {
 			if stages[i] < stage && b.history.Releases[i].Holding != nil {
-				timings[i] = numa.Done
+				timings[i] = intervals.Done
 			}
-			if timings[i] == numa.Done {
+			if timings[i] == intervals.Done {
 				stages[i] = min(stages[i], stage)
 			}
 		}
-		for i := range b.subsets.choose(&b.explorer, b.meter, t.conditions, timings, variant, pad && stage == len(trails)-1) {
+		for i := range b.explorer.ChooseReleases(t.conditions, timings, variant, pad && stage == len(trails)-1) {
 			stages[i] = min(stages[i], stage)
 		}
 		done = done.with(t.step)

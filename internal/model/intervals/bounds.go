@@ -1,9 +1,11 @@
-package numa
+package intervals
 
 import (
 	"encoding/binary"
 	"slices"
 	"strconv"
+
+	"github.com/numafit/numafit/internal/model/numa"
 )
 
 // interval is the numbers from lo to hi, both included.
@@ -23,11 +25,11 @@ func (i interval) straddles(n int64) bool { return i.lo < n && n <= i.hi }
 // gauge names an amount: that of one resource, summed over some slots. The
 // slots of CPUs and memory are the zones, and those of a device are its pools.
 type gauge struct {
-	resource int // index in Machine.resources, or Explorer.blockResource
-	slots    Mask
+	resource int // the machine's index, or Explorer.blockResource
+	slots    numa.Mask
 }
 
-// reading is one of the things that are known of a gauge.
+// reading is one of the four intervals that a bound keeps for its gauge.
 type reading int
 
 const (
@@ -65,11 +67,11 @@ type Bounds struct {
 	// over several slots, which may be known better than their parts.
 	bounds []bound
 	// cells is each zone's memory group, for as long as the zone has a block.
-	cells []Mask
+	cells []numa.Mask
 	// overlapping is set once memory blocks on different masks share a zone. A
 	// release may then give back less than the size of its block.
 	overlapping bool
-	// unsure is set if that of some of the states may be.
+	// unsure is set if numa.State.Unsure may be true of some of the states.
 	unsure bool
 }
 
@@ -107,15 +109,17 @@ func (x *Explorer) sums() []bound { return x.now.bounds[len(x.ceilings):] }
 
 // allSlots returns the gauge of a resource on the whole machine.
 func (x *Explorer) allSlots(resource int) gauge {
-	return gauge{resource, ^Mask(0) >> (MaxZones - (x.firstSlot[resource+1] - x.firstSlot[resource]))}
+	return gauge{resource, firstSlots(x.firstSlot[resource+1] - x.firstSlot[resource])}
 }
 
-// ceiling returns what a gauge shows on an idle machine.
-func (x *Explorer) ceiling(g gauge) int64 { return g.slots.sum(x.ceilings[x.firstSlot[g.resource]:]) }
+func firstSlots(n int) numa.Mask { return numa.Mask(1)<<n - 1 }
 
-func (x *Explorer) addSlots(resource int, slots Mask, r reading) (sum interval) {
+// ceiling returns what a gauge shows on an idle machine.
+func (x *Explorer) ceiling(g gauge) int64 { return g.slots.Sum(x.ceilings[x.firstSlot[g.resource]:]) }
+
+func (x *Explorer) addSlots(resource int, slots numa.Mask, r reading) (sum interval) {
 	for ; slots != 0; slots &= slots - 1 {
-		sum = sum.plus(x.single(resource, slots.first()).is[r])
+		sum = sum.plus(x.single(resource, slots.First()).is[r])
 	}
 	return sum
 }
@@ -123,10 +127,10 @@ func (x *Explorer) addSlots(resource int, slots Mask, r reading) (sum interval) 
 // read returns the narrowest interval that the bounds give for a gauge.
 func (x *Explorer) read(g gauge, r reading) interval {
 	value, sums := x.addSlots(g.resource, g.slots, r), x.sums()
-	x.work.spend(4 + g.slots.Count() + len(sums))
+	x.pod.Work.Spend(4 + g.slots.Count() + len(sums))
 	for i := range sums {
 		if sum := &sums[i]; sum.resource == g.resource && sum.slots&g.slots != 0 {
-			x.work.spend(4 + (sum.slots ^ g.slots).Count())
+			x.pod.Work.Spend(4 + (sum.slots ^ g.slots).Count())
 			more, less := x.addSlots(g.resource, g.slots&^sum.slots, r), x.addSlots(g.resource, sum.slots&^g.slots, r)
 			value.narrow(sum.is[r].plus(more).minus(less))
 		}
@@ -138,7 +142,7 @@ func (x *Explorer) read(g gauge, r reading) interval {
 // result is valid until the next call.
 func (x *Explorer) track(g gauge) *bound {
 	if g.slots.Count() == 1 {
-		return x.single(g.resource, g.slots.first())
+		return x.single(g.resource, g.slots.First())
 	}
 	if i := slices.IndexFunc(x.sums(), func(b bound) bool { return b.gauge == g }); i >= 0 {
 		return &x.sums()[i]
@@ -174,7 +178,7 @@ func (x *Explorer) has(g gauge, amount int64) bool {
 	return b.is[available].lo >= amount
 }
 
-// mayHave is has without a new case. It is true unless the amount is surely missing.
+// mayHave is true unless the amount is surely missing. Unlike has, it opens no case.
 func (x *Explorer) mayHave(g gauge, amount int64) bool { return x.read(g, available).hi >= amount }
 
 // hasReusable reports whether init containers hold anything in one slot. Like has, it may open a new case.
@@ -199,7 +203,7 @@ type grant struct {
 	gauge  // the slots that it comes from, in unknown shares
 	amount int64
 	// drained is the slots that give all that they have.
-	drained Mask
+	drained numa.Mask
 	// reused is how much, at least, comes from the pod's init containers.
 	reused int64
 	// lent is set if later containers of the pod may have it again.
@@ -218,7 +222,7 @@ func (x *Explorer) give(g grant) {
 		x.track(g.gauge)
 		x.track(x.allSlots(g.resource))
 	}
-	x.work.spend(16 + 2*len(x.now.bounds))
+	x.pod.Work.Spend(16 + 2*len(x.now.bounds))
 	affects := func(b *bound) bool { return b.resource == g.resource && b.slots&g.slots != 0 }
 	x.portions = x.portions[:0]
 	for i := range x.now.bounds {
@@ -235,13 +239,13 @@ func (x *Explorer) give(g grant) {
 	}
 }
 
-func (x *Explorer) portionOf(g grant, slots Mask) portion {
-	in := func(slots Mask) interval { return x.read(gauge{g.resource, slots}, available) }
+func (x *Explorer) portionOf(g grant, slots numa.Mask) portion {
+	in := func(slots numa.Mask) interval { return x.read(gauge{g.resource, slots}, available) }
 	before, taken := in(slots), exactly(g.amount)
 	if g.slots.Count() == 1 {
 		return portion{taken, before.minus(taken)}
 	}
-	if !slots.contains(g.slots) {
+	if !slots.Contains(g.slots) {
 		// These slots give what the others cannot, and no more than they have.
 		taken.lo = max(in(slots&g.drained).lo, g.amount-in(g.slots&^slots).hi)
 		taken.hi = min(in(slots&g.slots).hi, g.amount-in(g.drained&^slots).lo)
@@ -253,7 +257,7 @@ func (x *Explorer) portionOf(g grant, slots Mask) portion {
 
 func (b *bound) apply(g grant, p portion) {
 	held := &b.is[reusable]
-	if b.slots.contains(g.slots) {
+	if b.slots.Contains(g.slots) {
 		held.hi -= g.reused
 	}
 	if g.lent {

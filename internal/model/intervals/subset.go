@@ -1,4 +1,4 @@
-package orders
+package intervals
 
 import (
 	"iter"
@@ -25,8 +25,8 @@ type subsetSearch struct {
 	meter *numa.Meter
 	goals []goal
 	items []item
-	// shares has a row for each item, with an entry for each goal.
-	shares []share
+	// shares has a row for each item, with what the item adds to each goal.
+	shares []interval
 	// barred lists the items that the current branch has ruled out.
 	barred []int
 	picks  int
@@ -39,12 +39,9 @@ func (g goals) all() iter.Seq[int] { return numa.Mask(g).All() }
 
 // goal is what is left of a condition after the items chosen so far.
 type goal struct {
-	missing int64 // to reach its Least
-	room    int64 // before passing its Most
+	missing int64 // to reach the condition's least
+	room    int64 // before passing the condition's most
 }
-
-// share is the least and the most that an item adds to the amount of a goal.
-type share struct{ least, most int64 }
 
 // item is a leaver that may or may not have left.
 type item struct {
@@ -63,25 +60,28 @@ const (
 )
 
 // load sets up a search, with the leavers that are Done already counted.
-func (s *subsetSearch) load(x *numa.Explorer, meter *numa.Meter, conditions []numa.Condition, timings []numa.Timing) {
+func (s *subsetSearch) load(x *Explorer, conditions []Condition, timings []Timing) {
 	conditions = conditions[:min(len(conditions), maxConditions)]
-	s.meter, s.goals, s.items, s.shares, s.barred = meter, s.goals[:0], s.items[:0], s.shares[:0], s.barred[:0]
+	s.meter, s.goals, s.items, s.shares, s.barred = x.meter, s.goals[:0], s.items[:0], s.shares[:0], s.barred[:0]
 	for i := range conditions {
-		s.goals = append(s.goals, goal{missing: conditions[i].Least, room: conditions[i].Most})
+		s.goals = append(s.goals, goal{missing: conditions[i].least, room: conditions[i].most})
 	}
-	for leaver := 0; leaver < x.NumLeavers() && meter.Spend(4+8*len(conditions)); leaver++ {
-		it := item{release: x.ReleaseOf(leaver), row: len(s.shares)}
-		if timings[it.release] == numa.NotYet {
+	for _, l := range x.leavers {
+		if !s.meter.Spend(4 + 8*len(conditions)) {
+			return
+		}
+		it := item{release: l.release, row: len(s.shares)}
+		if timings[it.release] == NotYet {
 			continue
 		}
 		for i := range conditions {
-			least, most := x.Share(leaver, &conditions[i])
-			s.shares = append(s.shares, share{least, most})
-			if most > 0 {
+			share := x.shareOf(x.partsOf(l), conditions[i].gauge, conditions[i].overlapping)
+			s.shares = append(s.shares, share)
+			if share.hi > 0 {
 				it.touches |= 1 << i
 			}
 		}
-		if timings[it.release] == numa.Done {
+		if timings[it.release] == Done {
 			s.count(&it, 1)
 		} else {
 			s.items = append(s.items, it)
@@ -92,21 +92,22 @@ func (s *subsetSearch) load(x *numa.Explorer, meter *numa.Meter, conditions []nu
 // count adds an item to the goals, or with sign -1 takes it out again.
 func (s *subsetSearch) count(it *item, sign int64) {
 	for g := range it.touches.all() {
-		s.goals[g].missing -= sign * s.shares[it.row+g].most
-		s.goals[g].room -= sign * s.shares[it.row+g].least
+		s.goals[g].missing -= sign * s.shares[it.row+g].hi
+		s.goals[g].room -= sign * s.shares[it.row+g].lo
 	}
 }
 
-// mayMeet is false only if no set of releases meets the conditions.
-func (s *subsetSearch) mayMeet(x *numa.Explorer, meter *numa.Meter, conditions []numa.Condition, timings []numa.Timing) bool {
+// MayMeet is false only if no set of releases meets the conditions.
+func (x *Explorer) MayMeet(conditions []Condition, timings []Timing) bool {
 	var least int64
 	for i := range conditions {
-		least = max(least, conditions[i].Least)
+		least = max(least, conditions[i].least)
 	}
 	if least == 0 {
 		return true
 	}
-	s.load(x, meter, conditions, timings)
+	s := &x.subsets
+	s.load(x, conditions, timings)
 	// A goal that cannot be met even alone is quickest to find alone.
 	for g := range s.goals {
 		if !s.mayMeetGoals(1 << g) {
@@ -204,7 +205,7 @@ func (s *subsetSearch) canReach(g int, active goals) bool {
 	missing := s.goals[g].missing
 	for i := 0; i < len(s.items) && missing > 0; i++ {
 		if it := &s.items[i]; it.state == undecided && it.touches&(1<<g) != 0 && s.hasRoomFor(it, active) {
-			missing -= s.shares[it.row+g].most
+			missing -= s.shares[it.row+g].hi
 		}
 	}
 	return missing <= 0
@@ -212,7 +213,7 @@ func (s *subsetSearch) canReach(g int, active goals) bool {
 
 func (s *subsetSearch) hasRoomFor(it *item, active goals) bool {
 	for g := range (it.touches & active).all() {
-		if s.shares[it.row+g].least > s.goals[g].room {
+		if s.shares[it.row+g].lo > s.goals[g].room {
 			return false
 		}
 	}
@@ -231,7 +232,7 @@ items:
 		}
 		for g := range active.all() {
 			mine, its := s.shares[it.row+g], s.shares[failed.row+g]
-			if s.goals[g].missing > 0 && mine.most > its.most || s.goals[g].room < unlimited && mine.least < its.least {
+			if s.goals[g].missing > 0 && mine.hi > its.hi || s.goals[g].room < unlimited && mine.lo < its.lo {
 				continue items
 			}
 		}
@@ -242,13 +243,12 @@ items:
 // unlimited is more than any machine has of anything. A goal with that much room has no upper limit.
 const unlimited = 1 << 62
 
-// choose yields the releases of a set that meets the conditions, or as many of
-// them as it can. Variant 0 is a set with nothing to spare. The others are drawn
-// at random, always alike, and with pad set they take in further releases.
-func (s *subsetSearch) choose(
-	x *numa.Explorer, meter *numa.Meter, conditions []numa.Condition, timings []numa.Timing, variant int, pad bool,
-) iter.Seq[int] {
-	s.load(x, meter, conditions, timings)
+// ChooseReleases yields a set of releases that meets as many of the conditions as it can.
+// Variant 0 has no more releases than it needs. Any other variant seeds a random choice,
+// to which pad adds further releases that the conditions allow.
+func (x *Explorer) ChooseReleases(conditions []Condition, timings []Timing, variant int, pad bool) iter.Seq[int] {
+	s := &x.subsets
+	s.load(x, conditions, timings)
 	random := rand.New(rand.NewPCG(uint64(variant), 0))
 	if variant > 0 {
 		random.Shuffle(len(s.items), func(i, j int) { s.items[i], s.items[j] = s.items[j], s.items[i] })
@@ -257,7 +257,7 @@ func (s *subsetSearch) choose(
 		s.picks = 0
 		s.solve(group)
 	}
-	meter.Spend(16 * len(s.items))
+	s.meter.Spend(16 * len(s.items))
 	// Of the other items, the variants take none, few, half and all that the conditions allow.
 	odds := [...]float64{0, 0.1, 0.5, 1}[variant%4]
 	return func(yield func(int) bool) {

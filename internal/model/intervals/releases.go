@@ -1,8 +1,11 @@
-package numa
+package intervals
 
 import (
 	"encoding/binary"
 	"slices"
+
+	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/model/podinfo"
 )
 
 // Refund is what a pod gives back, as an Explorer sees it. Assignment shares
@@ -44,8 +47,8 @@ func (x *Explorer) shareOf(parts []part, g gauge, overlapping bool) (share inter
 		if p.resource != g.resource || p.slots&g.slots == 0 {
 			continue
 		}
-		share.hi = min(share.hi+p.amount.hi, maxAmount)
-		if g.slots.contains(p.slots) && x.returnsInFull(p.resource, overlapping) {
+		share.hi = min(share.hi+p.amount.hi, podinfo.MaxAmount)
+		if g.slots.Contains(p.slots) && x.returnsInFull(p.resource, overlapping) {
 			share.lo += p.amount.lo
 		}
 	}
@@ -57,7 +60,7 @@ func (x *Explorer) returnsInFull(resource int, overlapping bool) bool {
 	if x.doubleBooked[resource] {
 		return false
 	}
-	return !overlapping || resource == x.blockResource() || x.resources[resource].Kind != KindMemory
+	return !overlapping || !x.isMemory(resource)
 }
 
 // Release gives back what a Case held.
@@ -69,7 +72,8 @@ func (x *Explorer) Release(b *Bounds, r *Refund) {
 	}
 }
 
-// leaver is a refund that may come at any moment that its release allows.
+// leaver is a piece of a release that comes back whole or not at all. A release
+// whose zones are known is one leaver.
 type leaver struct {
 	release  int // as the caller numbers them
 	from, to int // in Explorer.leaving.parts
@@ -88,49 +92,31 @@ func (x *Explorer) closeLeaver(release int) {
 	}
 }
 
-// NumLeavers returns the number of leavers: the pieces of the releases that
-// come back whole or not at all. A release of known zones is one leaver.
-func (x *Explorer) NumLeavers() int { return len(x.leavers) }
-
-// ReleaseOf returns the number of the release that a leaver belongs to.
-func (x *Explorer) ReleaseOf(leaver int) int { return x.leavers[leaver].release }
-
-// Share returns the least and the most that a leaver adds to the amount that a condition is about.
-func (x *Explorer) Share(leaver int, c *Condition) (least, most int64) {
-	share := x.shareOf(x.partsOf(x.leavers[leaver]), c.gauge, c.overlapping)
-	return share.lo, share.hi
-}
-
 // AddRelease adds a holding that may be given back. All must be added before the first call of Cases.
-func (x *Explorer) AddRelease(release int, h *Holding) {
+func (x *Explorer) AddRelease(release int, h *numa.Holding) {
 	first := len(x.leaving.parts)
-	if len(h.cpus) > 0 {
-		for z := range x.cpus.zones {
-			x.leaving.add(gauge{cpuResource, 1 << z}, exactly(int64(x.cpus.zones[z].count(h.cpus))))
+	x.machine.EachPart(h, func(resource int, slots numa.Mask, amount int64) {
+		if !x.isMemory(resource) {
+			x.leaving.add(gauge{resource, slots}, exactly(amount))
+			return
 		}
-	}
-	for _, b := range h.memory {
-		x.addBlock(&x.leaving, b)
-		for z := range b.zones.All() {
-			x.start.overlapping = x.start.overlapping || x.start.cells[z] != b.zones
+		x.addBlock(&x.leaving, block{gauge{resource, slots}, amount})
+		for z := range slots.All() {
+			x.start.overlapping = x.start.overlapping || x.start.cells[z] != slots
 		}
-	}
-	for _, d := range h.devices {
-		resource := x.pools[d.pool].resource
-		x.leaving.add(gauge{resource, 1 << (int(d.pool) - x.resources[resource].first)}, exactly(int64(d.count)))
-	}
+	})
 	for _, p := range x.leaving.parts[first:] {
 		x.listed[p.resource] += p.amount.lo
 	}
-	x.Machine.Release(&x.emptied, h)
+	x.machine.Release(&x.emptied, h)
 	x.closeLeaver(release)
-	x.meter.Spend(24 + 2*x.NumZones() + 12*(len(x.leaving.parts)-first))
+	x.meter.Spend(24 + 2*x.numZones + 12*(len(x.leaving.parts)-first))
 }
 
 func (x *Explorer) addBlock(r *Refund, b block) {
-	r.add(gauge{x.memoryResource(b.typ), b.zones}, exactly(b.size))
-	for z := range b.zones.All() {
-		r.add(gauge{x.blockResource(), 1 << z}, exactly(1))
+	r.add(b.gauge, exactly(b.size))
+	for z := range b.slots.All() {
+		r.add(gauge{x.blockResource, 1 << z}, exactly(1))
 	}
 }
 
@@ -154,15 +140,15 @@ func (x *Explorer) AddAnyRelease(release int) {
 }
 
 // Meets reports whether the releases that led from the start to a state meet some conditions.
-func (x *Explorer) Meets(s *State, conditions []Condition) bool {
+func (x *Explorer) Meets(s *numa.State, conditions []Condition) bool {
 	for i := range conditions {
 		c := &conditions[i]
 		var released int64
 		for slots := c.slots; slots != 0; slots &= slots - 1 {
-			released += x.amountIn(s, c.resource, slots.first()) - x.start.bounds[x.firstSlot[c.resource]+slots.first()].is[base].lo
+			released += x.amountIn(s, c.resource, slots.First()) - x.start.bounds[x.firstSlot[c.resource]+slots.First()].is[base].lo
 		}
 		x.meter.Spend(4 * c.slots.Count())
-		if released < c.Least || released > c.Most {
+		if released < c.least || released > c.most {
 			return false
 		}
 	}
@@ -171,40 +157,40 @@ func (x *Explorer) Meets(s *State, conditions []Condition) bool {
 
 // AddUnplacedRelease adds a pod that may leave, and whose zones are unknown. It
 // counts as leaving every zone at once, so its Timing must never be Done.
-func (x *Explorer) AddUnplacedRelease(release int, d *Demand) {
-	a := x.verdict.begin(x.Machine, x.state, d)
-	whole := a.keepsContainersWhole()
-	for i := 0; i < len(a.demand.Containers) && !a.work.exhausted(); i++ {
-		a.loadRequests(i)
+func (x *Explorer) AddUnplacedRelease(release int, d *numa.Demand) {
+	x.pod.Start(x.machine, d)
+	whole := x.keepsContainersWhole()
+	for i := 0; i < len(x.pod.Demand.Containers) && !x.pod.Work.Exhausted(); i++ {
+		x.pod.Load(i)
 		if !whole {
-			x.addUnplaced(a, x.all, 0)
+			x.addUnplaced(x.all, 0)
 			x.closeLeaver(release)
 			continue
 		}
-		for z := range x.NumZones() {
-			x.addUnplaced(a, 1<<z, 1)
+		for z := range x.numZones {
+			x.addUnplaced(1<<z, 1)
 			x.closeLeaver(release)
 		}
 	}
-	x.incomplete = x.incomplete || a.demand.oversized || !a.work.bill()
+	x.incomplete = x.incomplete || x.pod.Demand.Oversized || !x.pod.Work.Bill()
 }
 
 // keepsContainersWhole reports whether each container of the demand holds just
 // what it asks for, and all of it in one zone.
-func (a *admission) keepsContainersWhole() bool {
-	if a.settings.Policy != PolicySingleNUMANode && a.settings.Policy != PolicyRestricted {
+func (x *Explorer) keepsContainersWhole() bool {
+	if x.settings.Policy != numa.PolicySingleNUMANode && x.settings.Policy != numa.PolicyRestricted {
 		return false
 	}
-	for i, c := range a.demand.Containers {
+	for i, c := range x.pod.Demand.Containers {
 		unit := i
-		if a.settings.Scope == ScopePod {
-			unit = wholePod
+		if x.settings.Scope == numa.ScopePod {
+			unit = numa.WholePod
 		}
-		if c.Kind == InitContainer || a.commonWidth(unit) != 1 {
+		if c.Kind == numa.InitContainer || x.pod.CommonWidth(unit) != 1 {
 			return false
 		}
-		a.loadRequests(i)
-		if slices.ContainsFunc(a.requested.devices, func(req request) bool { return req.spansZones || req.zones == 0 }) {
+		x.pod.Load(i)
+		if slices.ContainsFunc(x.pod.Requested.Devices, func(req numa.MachineRequest) bool { return req.SpansZones || req.HintZones == 0 }) {
 			return false
 		}
 	}
@@ -213,30 +199,30 @@ func (a *admission) keepsContainersWhole() bool {
 
 // addUnplaced adds what the current container would give back in some zones.
 // sure is 1 if that is all that it asks for, and 0 if it may be any part.
-func (x *Explorer) addUnplaced(a *admission, zones Mask, sure int64) {
+func (x *Explorer) addUnplaced(zones numa.Mask, sure int64) {
 	first := len(x.leaving.parts)
-	add := func(req request, g gauge) {
-		amount := min(req.amount, x.ceiling(g))
+	add := func(req numa.MachineRequest, g gauge) {
+		amount := min(req.Amount, x.ceiling(g))
 		x.leaving.add(g, interval{amount * sure, amount})
 	}
-	if req := a.requested.cpus; req.amount > 0 {
+	if req := x.pod.Requested.CPUs; req.Amount > 0 {
 		add(req, gauge{cpuResource, zones})
 	}
-	for _, req := range a.requested.memory {
-		add(req, gauge{x.memoryResource(req.first), zones})
-		x.leaving.add(gauge{x.blockResource(), zones}, interval{0, noBlocks})
+	for _, req := range x.pod.Requested.Memory {
+		add(req, gauge{req.Index, zones})
+		x.leaving.add(gauge{x.blockResource, zones}, interval{0, noBlocks})
 	}
-	for _, req := range a.requested.devices {
-		if req.dra {
+	for _, req := range x.pod.Requested.Devices {
+		if req.DRA {
 			continue
 		}
-		g := x.allSlots(a.resourceIndex[req.index])
+		g := x.allSlots(req.Index)
 		if sure == 1 {
 			g = x.gaugeOf(req, zones)
 		}
 		add(req, g)
 	}
-	a.work.spend(24 + 12*(len(x.leaving.parts)-first))
+	x.pod.Work.Spend(24 + 12*(len(x.leaving.parts)-first))
 }
 
 // Timing tells whether a release has come by the time of an admission.
@@ -255,13 +241,13 @@ func (i *interval) tally(share interval, timing Timing) {
 		i.lo += share.lo
 	}
 	if timing != NotYet {
-		i.hi = min(i.hi+share.hi, maxAmount)
+		i.hi = min(i.hi+share.hi, podinfo.MaxAmount)
 	}
 }
 
 // releasedOn returns how much the leavers may have added to a gauge.
 func (x *Explorer) releasedOn(g gauge) interval {
-	x.work.spend(2*len(x.leaving.parts) + 2*len(x.leavers))
+	x.pod.Work.Spend(2*len(x.leaving.parts) + 2*len(x.leavers))
 	var sum interval
 	for _, l := range x.leavers {
 		sum.tally(x.shareOf(x.partsOf(l), g, x.entry.overlapping), x.timings[l.release])
@@ -278,7 +264,7 @@ func (x *Explorer) tallySlots() {
 	x.tallies = zeroed(x.tallies, len(x.ceilings))
 	for _, l := range x.leavers {
 		parts := x.partsOf(l)
-		x.work.spend(len(parts) * (4 + len(parts)))
+		x.pod.Work.Spend(len(parts) * (4 + len(parts)))
 		for i, p := range parts {
 			// Each slot gets the leaver's whole share once, at the first part that touches it.
 			slots := p.slots
@@ -288,11 +274,11 @@ func (x *Explorer) tallySlots() {
 				}
 			}
 			for ; slots != 0; slots &= slots - 1 {
-				share := x.shareOf(parts[i:], gauge{p.resource, slots.lowest()}, x.now.overlapping)
-				x.tallies[x.firstSlot[p.resource]+slots.first()].tally(share, x.timings[l.release])
+				share := x.shareOf(parts[i:], gauge{p.resource, slots.Lowest()}, x.now.overlapping)
+				x.tallies[x.firstSlot[p.resource]+slots.First()].tally(share, x.timings[l.release])
 			}
 		}
-		if x.work.exhausted() {
+		if x.pod.Work.Exhausted() {
 			x.tallies = x.tallies[:0]
 			return
 		}
