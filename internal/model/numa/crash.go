@@ -48,12 +48,25 @@ func (m *Machine) findCrash() crash {
 // makes the memory manager panic, or -1. The manager looks each size that a
 // container names up in every zone, even for an amount of 0, and expects to find it.
 func (m *Machine) missingPageSize(d *Demand) int {
-	if !m.pinsMemoryOf(d) {
-		return -1
+	if m.pinsMemoryOf(d) {
+		for i := range d.Resources {
+			if r := &d.Resources[i]; r.Kind == KindMemory && r.Name != memoryName && !slices.Contains(m.pageSizes, r.Name) {
+				return i
+			}
+		}
 	}
-	return slices.IndexFunc(d.Resources, func(r Resource) bool {
-		return r.Kind == KindMemory && m.zoneWithout(r.Name) >= 0
-	})
+	return -1
+}
+
+// pageSizesOfEveryZone returns the sizes of hugepages that the memory manager finds in all zones.
+func (m *Machine) pageSizesOfEveryZone() []string {
+	names := slices.Clone(m.spec.Settings.UnlistedPageSizes)
+	for _, r := range m.memory {
+		if r.Name != memoryName && m.zoneWithout(r.Name) < 0 {
+			names = append(names, r.Name)
+		}
+	}
+	return names
 }
 
 // zoneWithout returns the index of the first zone that lacks a type of memory, or -1.

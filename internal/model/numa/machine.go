@@ -27,6 +27,8 @@ type Machine struct {
 	spec  Spec
 	all   Mask
 	crash crash
+	// pageSizes has the sizes of hugepages that a pod can name without crashing the kubelet.
+	pageSizes []string
 	// slowestHints bounds the kubelet's work for one container, in nanoseconds.
 	slowestHints float64
 
@@ -74,7 +76,7 @@ func NewMachine(spec Spec) (*Machine, error) {
 		return nil, err
 	}
 	m.memory = m.resources[firstMemory:endMemory]
-	m.crash, m.idle = m.findCrash(), m.newIdle()
+	m.crash, m.pageSizes, m.idle = m.findCrash(), m.pageSizesOfEveryZone(), m.newIdle()
 	slowest, _ := m.littleOfEach(0)
 	m.slowestHints = slowest.total()
 	return m, nil

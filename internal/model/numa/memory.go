@@ -7,7 +7,7 @@ package numa
 // allocateMemory is the static memory manager. It covers every container of a
 // Guaranteed pod, and puts all its types of memory on one mask.
 func (a *admission) allocateMemory(br *branch, container int) Refusal {
-	empty := a.PlacesEmptyMemory(container)
+	empty := a.Demand.lacksMemory && a.PlacesEmptyMemory(container)
 	switch {
 	case len(a.Requested.Memory) == 0 && !empty:
 		return Refusal{}
