@@ -38,8 +38,8 @@ func (o *options) completeNodes(cmd *cobra.Command, _ []string, prefix string) (
 		return matching(o.liveNames(cmd.Context(), "nodes", ""), prefix)
 	}
 	var names []string
-	for _, m := range o.saved().Members {
-		names = append(names, m.Name)
+	for _, info := range o.saved().NodeInfos {
+		names = append(names, info.Name)
 	}
 	return matching(names, prefix)
 }

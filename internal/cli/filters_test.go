@@ -164,7 +164,7 @@ func TestTotalsHoldAsManyPodsAsNodeResourcesFitLetsIn(t *testing.T) {
 		for info.SetNode(node); len(noderesources.Fits(pod, info, nil, noderesources.ResourceRequestsOptions{})) == 0; want++ {
 			info.AddPod(pod)
 		}
-		p, n, got := (&placement.Fleet{}).NewPod(pod), placement.NewNode(placement.Member{Object: node}), 0
+		p, n, got := (&placement.Simulator{}).NewPod(pod), placement.NewNode(placement.NodeInfo{Object: node}), 0
 		if p.Barred(n).Reason == "" {
 			got, _ = p.RoomInTotals(n)
 		}

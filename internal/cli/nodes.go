@@ -38,12 +38,12 @@ func (o *options) runNodes(ctx context.Context, names []string) error {
 		return err
 	}
 	for _, name := range names {
-		if c.Member(name) == nil {
+		if c.NodeInfo(name) == nil {
 			return fmt.Errorf("node %q not found", name)
 		}
 	}
 	if len(names) > 0 {
-		c.Narrow(func(m *cluster.Member) bool { return slices.Contains(names, m.Name) })
+		c.Narrow(func(info *cluster.NodeInfo) bool { return slices.Contains(names, info.Name) })
 	}
 	return o.print(c, nodes.New(c))
 }

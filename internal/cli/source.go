@@ -49,7 +49,9 @@ func (o *options) read(ctx context.Context, q cluster.Query) (*cluster.Cluster, 
 		if len(c.Nodes) == 0 {
 			return nil, errors.New("--selector needs the Node objects, and none were read")
 		}
-		c.Narrow(func(m *cluster.Member) bool { return m.Object != nil && selector.Matches(labels.Set(m.Object.Labels)) })
+		c.Narrow(func(info *cluster.NodeInfo) bool {
+			return info.Object != nil && selector.Matches(labels.Set(info.Object.Labels))
+		})
 	}
 	return c, nil
 }

@@ -41,7 +41,7 @@ type Rejection struct {
 
 // Readmit returns a node with an NRT once a kubelet for another machine has admitted its
 // pods afresh, the oldest first, as one does that starts without its state files.
-func (f *Fleet) Readmit(n *Node, m *numa.Machine) (*Node, []Rejection) {
+func (s *Simulator) Readmit(n *Node, m *numa.Machine) (*Node, []Rejection) {
 	pods := slices.Clone(n.Pods)
 	slices.SortStableFunc(pods, func(a, b *v1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 
@@ -53,7 +53,7 @@ func (f *Fleet) Readmit(n *Node, m *numa.Machine) (*Node, []Rejection) {
 		// The kubelet knows nothing of the alignment annotation.
 		bare := *pod
 		bare.Annotations = nil
-		if p := f.newPod(&bare); m.Wants(p.Demand()) {
+		if p := s.newPod(&bare); m.Wants(p.Demand()) {
 			var admission numa.Verdict
 			if !p.admit(m, &state, &admission) {
 				rejections = append(rejections, Rejection{pod, n.withZones(m, state.Clone(), nil).View.Check(fit.Question{Signature: p.Signature})})
@@ -63,7 +63,7 @@ func (f *Fleet) Readmit(n *Node, m *numa.Machine) (*Node, []Rejection) {
 		}
 		admitted = append(admitted, pod)
 	}
-	member := n.withZones(m, state, held).Member
-	member.Pods = admitted
-	return NewNode(member), rejections
+	info := n.withZones(m, state, held).NodeInfo
+	info.Pods = admitted
+	return NewNode(info), rejections
 }

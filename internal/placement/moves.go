@@ -149,7 +149,7 @@ func (pl *Placer) carryOut(p *Pod, e eviction) (Spot, []Move) {
 	var moves []Move
 	for _, pod := range e.pods {
 		pl.moveWork += 1 + len(pl.Nodes)/8 // Most nodes answer from memory.
-		replacement := p.fleet.replacementOf(pod)
+		replacement := p.sim.replacementOf(pod)
 		replacement.evicted = pod
 		spots := pl.Place(replacement, 1)
 		if len(spots) == 0 {

@@ -15,8 +15,8 @@ import (
 	"github.com/numafit/numafit/internal/nrt"
 )
 
-// Fleet is the nodes of a cluster that pods can be put to.
-type Fleet struct {
+// Simulator tries pods on the nodes of a cluster.
+type Simulator struct {
 	Nodes []*Node
 	// Without Plugins, host ports, pod affinity and topology spread are left out.
 	// Without Devices, claims are.
@@ -28,8 +28,8 @@ type Fleet struct {
 	signatures fit.Signatures
 }
 
-// Member is one node of a cluster, as it was read.
-type Member struct {
+// NodeInfo is one node of a cluster, as it was read.
+type NodeInfo struct {
 	Name string
 	// Object is nil if the Node was not read, or does not exist.
 	Object *v1.Node
@@ -42,19 +42,19 @@ type Member struct {
 
 // Node is a node with its totals, as it is or as it would be.
 type Node struct {
-	Member
+	NodeInfo
 	// Left is what the node's pods have not requested. It is nil if not known.
 	Left Amounts
-	// Planned are the pods that what-ifs have put on the node.
-	Planned []Planned
+	// Added are the pods that what-ifs have put on the node.
+	Added []Added
 	// CopyOf is set for a node that a what-if has added.
 	CopyOf *Node
 
 	trial *trial
 }
 
-// Planned is a pod that a what-if has put on a node.
-type Planned struct {
+// Added is a pod that a what-if has put on a node.
+type Added struct {
 	Pod    *v1.Pod
 	Claims []Claim
 	// Moved is set if Pod is a running pod that stands for its replacement. It is
@@ -62,14 +62,23 @@ type Planned struct {
 	Moved bool
 }
 
-// NewNode adds up the requests of the member's pods.
-func NewNode(m Member) *Node {
-	n := &Node{Member: m}
-	if m.Object != nil && len(m.Object.Status.Allocatable) > 0 {
-		n.Left = amountsOf(m.Object.Status.Allocatable)
-		for _, pod := range m.Pods {
+// NewNode adds up the requests of the node's pods.
+func NewNode(info NodeInfo) *Node {
+	n := &Node{NodeInfo: info}
+	if info.Object != nil && len(info.Object.Status.Allocatable) > 0 {
+		n.Left = amountsOf(info.Object.Status.Allocatable)
+		for _, pod := range info.Pods {
 			n.Left.add(RequestsOf(pod), -1)
 		}
+	}
+	return n
+}
+
+// NewNodeFromRequests is NewNode for a caller that keeps each pod's requests, in place of info.Pods.
+func NewNodeFromRequests(info NodeInfo, requests []Amounts) *Node {
+	n := NewNode(info)
+	for _, amounts := range requests {
+		n.Left.add(amounts, -1)
 	}
 	return n
 }
@@ -126,12 +135,12 @@ func (n *Node) add(p *Pod, limit int) (after *Node, count int, zones numa.Mask) 
 		}
 		after, count = n.withZones(m, state, pods), max(count, 1)
 	}
-	planned := Planned{Pod: p.Pod, Claims: p.Allocation(n).Claims}
+	added := Added{Pod: p.Pod, Claims: p.Allocation(n).Claims}
 	if p.evicted != nil {
 		after.Pods = append(slices.Clip(n.Pods), p.evicted)
-		planned.Pod, planned.Moved = p.evicted, true
+		added.Pod, added.Moved = p.evicted, true
 	}
-	after.Planned = slices.Concat(n.Planned, slices.Repeat([]Planned{planned}, count))
+	after.Added = slices.Concat(n.Added, slices.Repeat([]Added{added}, count))
 	after.Left = maps.Clone(n.Left)
 	after.Left.add(p.Requests, -int64(count))
 	return after, count, zones
@@ -170,7 +179,7 @@ func (n *Node) Less(requests Amounts, times int) *Node {
 func (n *Node) Without(pods []*v1.Pod) *Node {
 	after := *n.Unpinning(pods)
 	after.Pods = slices.DeleteFunc(slices.Clone(n.Pods), func(pod *v1.Pod) bool { return slices.Contains(pods, pod) })
-	after.Planned = slices.DeleteFunc(slices.Clone(n.Planned), func(p Planned) bool { return p.Moved && slices.Contains(pods, p.Pod) })
+	after.Added = slices.DeleteFunc(slices.Clone(n.Added), func(p Added) bool { return p.Moved && slices.Contains(pods, p.Pod) })
 	after.Left = maps.Clone(n.Left)
 	for _, pod := range pods {
 		after.Left.add(RequestsOf(pod), 1)
@@ -194,9 +203,9 @@ func (n *Node) Idle(stays func(*v1.Pod) bool) *Node {
 	if s := idle.View.Snapshot; s != nil && !s.Exact && len(idle.View.Pods) == 0 {
 		idle = n.withZones(s.Machine, s.Machine.Empty(), nil)
 	}
-	m := idle.Member
-	m.Pods = staying
-	return NewNode(m)
+	info := idle.NodeInfo
+	info.Pods = staying
+	return NewNode(info)
 }
 
 func kubeletUIDs(pods []*v1.Pod) map[types.UID]bool {
@@ -238,7 +247,7 @@ func (n *Node) Renamed(name string) *Node {
 	renamed := *n
 	renamed.Name, renamed.Pods, renamed.CopyOf = name, nil, n
 	for _, pod := range n.Pods {
-		renamed.Planned = append(slices.Clip(renamed.Planned), Planned{Pod: pod})
+		renamed.Added = append(slices.Clip(renamed.Added), Added{Pod: pod})
 	}
 	if n.Object != nil {
 		object := *n.Object

@@ -32,7 +32,7 @@ type Pod struct {
 	affinity nodeaffinity.RequiredNodeAffinity
 	// invalid is the fault in the pod's alignment annotation.
 	invalid  error
-	fleet    *Fleet
+	sim      *Simulator
 	prepared *rules
 	// unaligned remembers what lenient returns.
 	unaligned *Pod
@@ -43,27 +43,27 @@ type Pod struct {
 
 // NewPod prepares a pod. One that an API server has stored stands for a new pod
 // like it, which may go to any node.
-func (f *Fleet) NewPod(pod *v1.Pod) *Pod {
+func (s *Simulator) NewPod(pod *v1.Pod) *Pod {
 	if pod.UID != "" {
-		return f.replacementOf(pod)
+		return s.replacementOf(pod)
 	}
 	if pod.Namespace == "" {
 		pod = new(*pod)
-		pod.Namespace = cmp.Or(f.Namespace, metav1.NamespaceDefault)
+		pod.Namespace = cmp.Or(s.Namespace, metav1.NamespaceDefault)
 	}
-	return f.newPod(pod)
+	return s.newPod(pod)
 }
 
-func (f *Fleet) replacementOf(stored *v1.Pod) *Pod {
+func (s *Simulator) replacementOf(stored *v1.Pod) *Pod {
 	pod := *stored
 	// The rest of the status is about the old pod's node, such as a resize that is under way.
 	pod.Spec.NodeName, pod.Status = "", v1.PodStatus{QOSClass: stored.Status.QOSClass, ResourceClaimStatuses: stored.Status.ResourceClaimStatuses}
-	return f.newPod(&pod)
+	return s.newPod(&pod)
 }
 
-func (f *Fleet) newPod(pod *v1.Pod) *Pod {
-	p := &Pod{Pod: pod, Requests: RequestsOf(pod), affinity: nodeaffinity.GetRequiredNodeAffinity(pod), fleet: f}
-	p.Signature, p.invalid = f.signatures.Of(pod)
+func (s *Simulator) newPod(pod *v1.Pod) *Pod {
+	p := &Pod{Pod: pod, Requests: RequestsOf(pod), affinity: nodeaffinity.GetRequiredNodeAffinity(pod), sim: s}
+	p.Signature, p.invalid = s.signatures.Of(pod)
 	return p
 }
 
@@ -73,7 +73,7 @@ func (p *Pod) Edit(change func(*v1.Pod)) *Pod {
 	// The rest of the status has the QoS class and resources from before the change.
 	pod.Status = v1.PodStatus{ResourceClaimStatuses: pod.Status.ResourceClaimStatuses}
 	change(pod)
-	return p.fleet.newPod(pod)
+	return p.sim.newPod(pod)
 }
 
 // Demand is what the pod may ask of the zones, or nil.

@@ -8,7 +8,7 @@ import (
 )
 
 // Some of the scheduler's rules look beyond one node: pod affinity, topology spread,
-// and a claim that pods share. Their code is large, so a Fleet is given it or goes
+// and a claim that pods share. Their code is large, so a Simulator is given it or goes
 // without.
 
 // Plugins are the stock scheduler's filter plugins.
@@ -78,7 +78,7 @@ type rules struct {
 	unchecked error
 }
 
-// Among returns the pod as judged in a cluster of these nodes, in place of its fleet's.
+// Among returns the pod as judged in a cluster of these nodes, in place of its Simulator's.
 func (p *Pod) Among(nodes []*Node) *Pod {
 	moved := *p
 	moved.prepare(nodes)
@@ -87,17 +87,17 @@ func (p *Pod) Among(nodes []*Node) *Pod {
 
 func (p *Pod) prepare(among []*Node) {
 	p.prepared = &rules{}
-	if p.fleet.Plugins != nil {
-		p.prepared.filter = p.fleet.Plugins.For(p.Pod, among)
+	if p.sim.Plugins != nil {
+		p.prepared.filter = p.sim.Plugins.For(p.Pod, among)
 	}
-	if p.fleet.Devices != nil {
-		p.prepared.allocator, p.prepared.unchecked = p.fleet.Devices.For(p, among)
+	if p.sim.Devices != nil {
+		p.prepared.allocator, p.prepared.unchecked = p.sim.Devices.For(p, among)
 	}
 }
 
 func (p *Pod) rules() *rules {
 	if p.prepared == nil {
-		p.prepare(p.fleet.Nodes)
+		p.prepare(p.sim.Nodes)
 	}
 	return p.prepared
 }

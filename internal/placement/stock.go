@@ -105,7 +105,7 @@ func (p *Pod) Barred(n *Node) Refusal {
 	return Refusal{}
 }
 
-// bars asks the plugins or, in a fleet with none, the functions that they call.
+// bars asks the plugins or, in a Simulator with none, the functions that they call.
 func (p *Pod) bars(n *Node) (reason string) {
 	if filter := p.rules().filter; filter != nil {
 		return filter.Bars(n)
@@ -124,7 +124,7 @@ func (p *Pod) bars(n *Node) (reason string) {
 
 // ServedByDRA tells whether the pod would get an extended resource on a node through a claim.
 func (p *Pod) ServedByDRA(n *Node, name v1.ResourceName) bool {
-	return p.rules().allocator != nil && n.Object != nil && n.Object.Status.Allocatable.Name(name, "").IsZero() && p.fleet.Devices.Serves(name)
+	return p.rules().allocator != nil && n.Object != nil && n.Object.Status.Allocatable.Name(name, "").IsZero() && p.sim.Devices.Serves(name)
 }
 
 // UntoleratedTaint returns the first taint that keeps the pod off a node whose

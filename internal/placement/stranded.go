@@ -48,7 +48,7 @@ func (p *Pod) Slots(n *Node) (slots Slots, full *Node) {
 	if slots.ByTotals, _ = p.RoomInTotals(n); slots.ByTotals == Unlimited {
 		slots.ByTotals = slots.InZones
 	}
-	if slots.InZones == slots.ByTotals || p.fleet.Plugins == nil {
+	if slots.InZones == slots.ByTotals || p.sim.Plugins == nil {
 		return slots, full
 	}
 	// The stock scheduler has rules beyond the totals too. What those leave unused is not stranded.

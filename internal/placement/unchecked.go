@@ -6,8 +6,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// Unchecked names what the scheduler would also filter the pod by, and its fleet does not.
-// In a fleet with Devices, UncheckedClaims answers for the claims.
+// Unchecked names what the scheduler would also filter the pod by, and its Simulator does not.
+// In a Simulator with Devices, UncheckedClaims answers for the claims.
 func (p *Pod) Unchecked() []string {
 	var names []string
 	add := func(has bool, what string) {
@@ -17,7 +17,7 @@ func (p *Pod) Unchecked() []string {
 	}
 	spec := &p.Spec
 	// The plugins need the Node objects.
-	if nodes := p.fleet.Nodes; p.fleet.Plugins == nil || len(nodes) > 0 && nodes[0].Object == nil {
+	if nodes := p.sim.Nodes; p.sim.Plugins == nil || len(nodes) > 0 && nodes[0].Object == nil {
 		affinity, antiAffinity := RequiredTerms(p.Pod)
 		add(len(affinity) > 0, "pod affinity")
 		add(len(antiAffinity) > 0, "pod anti-affinity")
@@ -25,7 +25,7 @@ func (p *Pod) Unchecked() []string {
 		add(hasHostPorts(p.Pod), "host ports")
 	}
 	add(hasPersistentVolumes(p.Pod), "persistent volumes")
-	add(len(spec.ResourceClaims) > 0 && p.fleet.Devices == nil, "DRA claims")
+	add(len(spec.ResourceClaims) > 0 && p.sim.Devices == nil, "DRA claims")
 	add(len(spec.SchedulingGates) > 0, "scheduling gates")
 	add(spec.RuntimeClassName != nil && p.UID == "", "RuntimeClass")
 	return names

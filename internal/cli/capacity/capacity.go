@@ -57,9 +57,9 @@ type Pool struct {
 
 // New reports on the pods of the workloads or, if there are none, on the cluster's most common pods.
 func New(c *cluster.Cluster, workloads []*manifest.Workload) *Report {
-	r, fleet := &Report{Pools: []Pool{}}, c.Fleet()
+	r, sim := &Report{Pools: []Pool{}}, c.Simulator()
 	var known []*placement.Node
-	for _, n := range fleet.Nodes {
+	for _, n := range sim.Nodes {
 		if n.View.Snapshot == nil {
 			r.Unknown = append(r.Unknown, n.Name)
 		} else {
@@ -69,21 +69,21 @@ func New(c *cluster.Cluster, workloads []*manifest.Workload) *Report {
 	pools := term.GroupBy(known, func(n *placement.Node) string { return poolKey(n) + draKey(c.Devices().On(n)) })
 	slices.SortStableFunc(pools, func(a, b []*placement.Node) int { return len(b) - len(a) })
 
-	given := kindsIn(fleet, workloads)
+	given := kindsIn(sim, workloads)
 	for _, kind := range given {
-		for _, note := range append(caveat.Of(fleet, kind.pod), caveat.OfRoom(kind.pod)...) {
+		for _, note := range append(caveat.Of(sim, kind.pod), caveat.OfRoom(kind.pod)...) {
 			r.Notes = append(r.Notes, kind.name+": "+note)
 		}
 	}
 	var unchecked []string
 	var common []*podKind
 	if len(given) == 0 {
-		common = commonKinds(fleet, c.Pods)
+		common = commonKinds(sim, c.Pods)
 	}
-	for _, members := range pools {
-		pool := describe(fleet, c.Devices(), members)
-		for _, kind := range slices.Concat(given, commonIn(members, common)) {
-			pool.Pods = append(pool.Pods, roomFor(kind, members))
+	for _, poolNodes := range pools {
+		pool := describe(sim, c.Devices(), poolNodes)
+		for _, kind := range slices.Concat(given, commonIn(poolNodes, common)) {
+			pool.Pods = append(pool.Pods, roomFor(kind, poolNodes))
 			if err := kind.pod.UncheckedClaims(); err != nil && len(given) == 0 && !slices.Contains(unchecked, kind.name) {
 				unchecked = append(unchecked, kind.name)
 			}
@@ -131,11 +131,11 @@ func cpusOf(n *placement.Node) int64 {
 	return n.Object.Status.Capacity.Cpu().Value()
 }
 
-func describe(fleet *placement.Fleet, devices *claims.Devices, members []*placement.Node) Pool {
-	m := members[0].View.Snapshot.Machine
+func describe(sim *placement.Simulator, devices *claims.Devices, poolNodes []*placement.Node) Pool {
+	m := poolNodes[0].View.Snapshot.Machine
 	pool := Pool{Kubelet: nodes.KubeletOf(m.Settings()), Zones: m.NumZones(), Free: Amounts{}, FreeDRADevices: Amounts{}, Pods: []Room{}}
 	var open []*placement.Node
-	for _, n := range members {
+	for _, n := range poolNodes {
 		pool.Nodes = append(pool.Nodes, n.Name)
 		if n.Object != nil && n.Object.Spec.Unschedulable {
 			pool.Cordoned++
@@ -149,6 +149,6 @@ func describe(fleet *placement.Fleet, devices *claims.Devices, members []*placem
 			pool.FreeDRADevices[driver.Name] += driver.Free
 		}
 	}
-	pool.Largest = largestIn(fleet, open)
+	pool.Largest = largestIn(sim, open)
 	return pool
 }

@@ -22,14 +22,14 @@ type Largest struct {
 }
 
 // largestIn tries each zone's free amounts as a pod, the largest first.
-func largestIn(fleet *placement.Fleet, members []*placement.Node) *Largest {
+func largestIn(sim *placement.Simulator, poolNodes []*placement.Node) *Largest {
 	type candidate struct {
 		node     *placement.Node
 		requests Amounts
 		devices  int64
 	}
 	var candidates []candidate
-	for _, n := range members {
+	for _, n := range poolNodes {
 		totals := n.Free()
 		for z := range n.View.Snapshot.Machine.NumZones() {
 			c := candidate{node: n, requests: freeInZone(n, z, totals)}
@@ -48,7 +48,7 @@ func largestIn(fleet *placement.Fleet, members []*placement.Node) *Largest {
 	for _, c := range candidates {
 		// Under full-pcpus-only the CPUs must be whole cores.
 		for most, cpus := c.requests["cpu"], c.requests["cpu"]; cpus > max(most-maxThreads, 0); cpus-- {
-			if c.requests["cpu"] = cpus; fleet.NewPod(podOf(c.requests)).Fits(c.node) {
+			if c.requests["cpu"] = cpus; sim.NewPod(podOf(c.requests)).Fits(c.node) {
 				return &Largest{c.requests, c.node.Name}
 			}
 		}

@@ -40,7 +40,7 @@ type podKind struct {
 	count  int
 }
 
-func kindsIn(fleet *placement.Fleet, workloads []*manifest.Workload) []*podKind {
+func kindsIn(sim *placement.Simulator, workloads []*manifest.Workload) []*podKind {
 	var kinds []*podKind
 	for _, w := range workloads {
 		for _, t := range w.Templates {
@@ -48,21 +48,21 @@ func kindsIn(fleet *placement.Fleet, workloads []*manifest.Workload) []*podKind 
 			if len(w.Templates) > 1 {
 				name += " " + t.Path
 			}
-			kinds = append(kinds, &podKind{name: name, pod: fleet.NewPod(t.Pod)})
+			kinds = append(kinds, &podKind{name: name, pod: sim.NewPod(t.Pod)})
 		}
 	}
 	return kinds
 }
 
 // commonKinds returns the kinds of the pinned pods that people may want more of, the most common first.
-func commonKinds(fleet *placement.Fleet, pods []*v1.Pod) []*podKind {
+func commonKinds(sim *placement.Simulator, pods []*v1.Pod) []*podKind {
 	var kinds []*podKind
 	byKey := map[string]*podKind{}
 	for _, read := range pods {
 		if placement.BelongsToNode(read) || podinfo.Terminal(read) || !podinfo.Pinned(read) {
 			continue
 		}
-		pod := fleet.NewPod(read)
+		pod := sim.NewPod(read)
 		if pod.Signature == nil {
 			continue
 		}
@@ -88,9 +88,9 @@ func claimsKey(pod *v1.Pod) (key string) {
 
 // commonIn picks the kinds that are most common in a pool, and then in the rest
 // of the cluster, of those that the pool's nodes have the resources for.
-func commonIn(members []*placement.Node, kinds []*podKind) []*podKind {
+func commonIn(poolNodes []*placement.Node, kinds []*podKind) []*podKind {
 	inPool, here := map[string]bool{}, map[*podKind]int{}
-	for _, n := range members {
+	for _, n := range poolNodes {
 		inPool[n.Name] = true
 	}
 	for _, kind := range kinds {
@@ -106,18 +106,18 @@ func commonIn(members []*placement.Node, kinds []*podKind) []*podKind {
 	var picked []*podKind
 	for _, kind := range kinds {
 		open := func(n *placement.Node) bool { return kind.pod.Barred(n).Reason == "" }
-		if len(picked) < fewKinds && (here[kind] > 0 || slices.ContainsFunc(members, open)) {
+		if len(picked) < fewKinds && (here[kind] > 0 || slices.ContainsFunc(poolNodes, open)) {
 			picked = append(picked, kind)
 		}
 	}
 	return picked
 }
 
-func roomFor(kind *podKind, members []*placement.Node) Room {
+func roomFor(kind *podKind, poolNodes []*placement.Node) Room {
 	pod := kind.pod
 	r := Room{Name: kind.name, Requests: Amounts{}}
 	var stranding []*placement.Node
-	for _, n := range members {
+	for _, n := range poolNodes {
 		slots, full := pod.Slots(n)
 		if r.Fit, r.FitByTotals = r.Fit+slots.InZones, r.FitByTotals+slots.ByTotals; slots.InZones < slots.ByTotals {
 			stranding = append(stranding, full)

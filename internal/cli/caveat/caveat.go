@@ -18,9 +18,9 @@ import (
 const networksAnnotation = "k8s.v1.cni.cncf.io/networks"
 
 // Of says what an answer about the pod has not checked.
-func Of(f *placement.Fleet, p *placement.Pod) []string {
+func Of(sim *placement.Simulator, p *placement.Pod) []string {
 	var caveats, blind []string
-	for _, n := range f.Nodes {
+	for _, n := range sim.Nodes {
 		if n.View.Snapshot == nil && p.Demand().Pinned() && p.Fits(n) {
 			blind = append(blind, n.Name)
 		}
@@ -42,17 +42,25 @@ func Of(f *placement.Fleet, p *placement.Pod) []string {
 		mayHave := func(n *placement.Node) bool {
 			return n.Left == nil || n.Object.Status.Allocatable.Name(name, "").Sign() > 0
 		}
-		if podinfo.IsDevice(string(name)) && !f.Devices.Known() && len(f.Nodes) > 0 && !slices.ContainsFunc(f.Nodes, mayHave) {
+		if podinfo.IsDevice(string(name)) && !sim.Devices.Known() && len(sim.Nodes) > 0 && !slices.ContainsFunc(sim.Nodes, mayHave) {
 			return append(caveats, fmt.Sprintf("Not checked: whether a DRA driver serves %s, which no node advertises.", name))
 		}
 	}
 	return caveats
 }
 
+// OfRoom returns a caveat if the room for a pod on each node does not add up to the room on all.
+func OfRoom(p *placement.Pod) []string {
+	if !p.DependsOnOtherNodes() {
+		return nil
+	}
+	return []string{"The room is counted on each node alone. Pod affinity, topology spread or a shared claim may allow fewer in all; plan counts them together."}
+}
+
 // AlreadyRunning returns a caveat if a workload has pods in the cluster, since answers are about new ones.
-func AlreadyRunning(f *placement.Fleet, owns func(*v1.Pod) bool) []string {
+func AlreadyRunning(sim *placement.Simulator, owns func(*v1.Pod) bool) []string {
 	running := 0
-	for _, n := range f.Nodes {
+	for _, n := range sim.Nodes {
 		for _, pod := range n.Pods {
 			if owns(pod) {
 				running++

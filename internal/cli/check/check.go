@@ -81,7 +81,7 @@ func New(c *cluster.Cluster, options Options) *Report {
 	k.checkPods()
 	k.checkClaims()
 	k.checkNewerFeatures()
-	return &Report{OK: len(k.findings) == 0, Nodes: len(c.Members), Findings: k.findings, NotChecked: k.notChecked}
+	return &Report{OK: len(k.findings) == 0, Nodes: len(c.NodeInfos), Findings: k.findings, NotChecked: k.notChecked}
 }
 
 func (k *checker) add(f Finding) {
@@ -92,11 +92,11 @@ func (k *checker) add(f Finding) {
 }
 
 // nodes returns the existing nodes that have a problem.
-func (k *checker) nodes(test func(*cluster.Member) (detail string, found bool)) []Item {
+func (k *checker) nodes(test func(*cluster.NodeInfo) (detail string, found bool)) []Item {
 	var items []Item
-	for _, m := range k.Members {
-		if detail, found := test(m); found && !k.Orphan(m) {
-			items = append(items, Item{m.Name, detail})
+	for _, info := range k.NodeInfos {
+		if detail, found := test(info); found && !k.Orphan(info) {
+			items = append(items, Item{info.Name, detail})
 		}
 	}
 	return items
@@ -107,30 +107,30 @@ func (k *checker) checkData() {
 		Check:   "no_topology",
 		Message: "Nodes with no NodeResourceTopology",
 		Fix:     "See that nrt-updater runs there, and read its log. Pods are bound to such nodes unchecked.",
-		Items: k.nodes(func(m *cluster.Member) (string, bool) {
-			if slices.Contains(k.Replaced, m.Name) {
+		Items: k.nodes(func(info *cluster.NodeInfo) (string, bool) {
+			if slices.Contains(k.Replaced, info.Name) {
 				return "the one under its name is owned by another Node object", true
 			}
-			return "", m.View.Data() == fit.DataNone
+			return "", info.View.Data() == fit.DataNone
 		}),
 	})
 	k.add(Finding{
 		Check:   "invalid_topology",
 		Message: "Nodes with an invalid NodeResourceTopology",
 		Fix:     "Fix or replace its publisher. Pinned pods are kept off such nodes.",
-		Items: k.nodes(func(m *cluster.Member) (string, bool) {
-			if m.View.Fault == nil {
+		Items: k.nodes(func(info *cluster.NodeInfo) (string, bool) {
+			if info.View.Fault == nil {
 				return "", false
 			}
-			return m.View.Fault.Error(), true
+			return info.View.Fault.Error(), true
 		}),
 	})
 	k.add(Finding{
 		Check:   "counts_only",
 		Message: "Nodes with counts only",
 		Fix:     "Make nrt-updater their only publisher, with the right to watch pods. Counts alone cannot foretell every rejection.",
-		Items: k.nodes(func(m *cluster.Member) (string, bool) {
-			if s := m.View.Snapshot; s != nil && !s.Exact {
+		Items: k.nodes(func(info *cluster.NodeInfo) (string, bool) {
+			if s := info.View.Snapshot; s != nil && !s.Exact {
 				return s.Warning, true
 			}
 			return "", false
@@ -140,11 +140,11 @@ func (k *checker) checkData() {
 
 func (k *checker) checkSettings() {
 	withSettings := func(test func(numa.Settings) (string, bool)) []Item {
-		return k.nodes(func(m *cluster.Member) (string, bool) {
-			if m.View.Snapshot == nil {
+		return k.nodes(func(info *cluster.NodeInfo) (string, bool) {
+			if info.View.Snapshot == nil {
 				return "", false
 			}
-			return test(m.View.Snapshot.Machine.Settings())
+			return test(info.View.Snapshot.Machine.Settings())
 		})
 	}
 	k.add(Finding{
@@ -162,9 +162,9 @@ func (k *checker) checkSettings() {
 	})
 
 	var fromFile []string
-	for _, m := range k.Members {
-		if s := m.View.Snapshot; s != nil && s.ConfigSource == nrt.ConfigFromFile && !k.Orphan(m) {
-			fromFile = append(fromFile, m.Name)
+	for _, info := range k.NodeInfos {
+		if s := info.View.Snapshot; s != nil && s.ConfigSource == nrt.ConfigFromFile && !k.Orphan(info) {
+			fromFile = append(fromFile, info.Name)
 		}
 	}
 	if len(fromFile) > 0 {

@@ -33,14 +33,14 @@ func (k *checker) checkClaims() {
 	})
 
 	var split []Item
-	for _, m := range k.Members {
-		for _, pod := range m.Pods {
-			i := slices.IndexFunc(m.View.Pods, func(p fit.Pod) bool { return p.UID == pod.UID && p.Holds != nil })
+	for _, info := range k.NodeInfos {
+		for _, pod := range info.Pods {
+			i := slices.IndexFunc(info.View.Pods, func(p fit.Pod) bool { return p.UID == pod.UID && p.Holds != nil })
 			if i < 0 || !cluster.HoldsClaims(pod) {
 				continue
 			}
-			if message := devices.Apart(pod, m.View.Snapshot.Machine, &m.View.Pods[i].Holds.Holding); message != "" {
-				split = append(split, Item{pod.Namespace + "/" + pod.Name, "on " + m.Name + ": " + message})
+			if message := devices.Apart(pod, info.View.Snapshot.Machine, &info.View.Pods[i].Holds.Holding); message != "" {
+				split = append(split, Item{pod.Namespace + "/" + pod.Name, "on " + info.Name + ": " + message})
 			}
 		}
 	}

@@ -17,11 +17,11 @@ import (
 // checkKubeletFaults finds the nodes that known bugs of the kubelet affect.
 func (k *checker) checkKubeletFaults() {
 	withCause := func(causeOf func(*numa.Machine) string) []Item {
-		return k.nodes(func(m *cluster.Member) (string, bool) {
-			if m.View.Snapshot == nil {
+		return k.nodes(func(info *cluster.NodeInfo) (string, bool) {
+			if info.View.Snapshot == nil {
 				return "", false
 			}
-			cause := causeOf(m.View.Snapshot.Machine)
+			cause := causeOf(info.View.Snapshot.Machine)
 			return cause, cause != ""
 		})
 	}
@@ -45,15 +45,15 @@ func (k *checker) checkKubeletFaults() {
 	})
 }
 
-func sharedDevices(m *cluster.Member) (string, bool) {
-	if m.View.Snapshot == nil {
+func sharedDevices(info *cluster.NodeInfo) (string, bool) {
+	if info.View.Snapshot == nil {
 		return "", false
 	}
 	var details []string
-	for _, d := range m.View.Snapshot.SharedDevices {
+	for _, d := range info.View.Snapshot.SharedDevices {
 		var names []string
 		for _, uid := range d.Pods {
-			names = append(names, podName(m, uid))
+			names = append(names, podName(info, uid))
 		}
 		details = append(details, fmt.Sprintf("%s %s is in %s", d.Resource, d.ID, term.Enumerate(names)))
 	}
@@ -61,13 +61,13 @@ func sharedDevices(m *cluster.Member) (string, bool) {
 }
 
 // podName names a node's pod, given the UID by which its kubelet knows it.
-func podName(m *cluster.Member, uid types.UID) string {
-	i := slices.IndexFunc(m.Pods, func(pod *v1.Pod) bool {
+func podName(info *cluster.NodeInfo, uid types.UID) string {
+	i := slices.IndexFunc(info.Pods, func(pod *v1.Pod) bool {
 		own, _ := podinfo.KubeletUID(pod)
 		return own == uid
 	})
 	if i < 0 {
 		return "UID " + string(uid)
 	}
-	return m.Pods[i].Namespace + "/" + m.Pods[i].Name
+	return info.Pods[i].Namespace + "/" + info.Pods[i].Name
 }

@@ -15,19 +15,19 @@ const waitingAfter = 30 * time.Second
 // checkLimits finds Pending pods that some kubelet might admit, but that numafit
 // refuses there because proving it would take too much work.
 func (k *checker) checkLimits() {
-	fleet := k.Fleet()
+	sim := k.Simulator()
 	limited := map[*fit.Signature][]*placement.Node{}
 	var items []Item
 	for _, read := range k.Pods {
 		if !podinfo.Waits(read) || k.Time.Sub(read.CreationTimestamp.Time) <= waitingAfter || !k.isOurs(read) {
 			continue
 		}
-		pod := fleet.NewPod(read)
+		pod := sim.NewPod(read)
 		if pod.Signature == nil {
 			continue
 		}
 		if _, known := limited[pod.Signature]; !known {
-			limited[pod.Signature] = slices.DeleteFunc(slices.Clone(fleet.Nodes), func(n *placement.Node) bool {
+			limited[pod.Signature] = slices.DeleteFunc(slices.Clone(sim.Nodes), func(n *placement.Node) bool {
 				verdict := n.View.Check(fit.Question{Signature: pod.Signature})
 				// No order of events helps a pod that the idle node would reject.
 				crowded := verdict.Cause == fit.TooManyAssumed || verdict.Cause == fit.TooManyLeaving
@@ -39,7 +39,7 @@ func (k *checker) checkLimits() {
 			room, _ := pod.RoomInTotals(n)
 			return room > 0 && pod.Check(n).Verdict != nil
 		})
-		if i >= 0 && !slices.ContainsFunc(fleet.Nodes, pod.Fits) {
+		if i >= 0 && !slices.ContainsFunc(sim.Nodes, pod.Fits) {
 			items = append(items, Item{read.Namespace + "/" + read.Name, "on " + nodes[i].Name + ": " + pod.Check(nodes[i]).Message})
 		}
 	}

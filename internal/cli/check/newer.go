@@ -30,10 +30,10 @@ func (k *checker) checkNewerFeatures() {
 	}
 
 	var resizing []Item
-	for _, m := range k.Members {
-		for _, pod := range m.Pods {
-			if resourcehelper.IsPodResizeDeferred(pod) && k.isOurs(pod) && isNewer(m.Object) && outranksAny(pod, m.Pods) {
-				resizing = append(resizing, Item{pod.Namespace + "/" + pod.Name, "on " + m.Name})
+	for _, info := range k.NodeInfos {
+		for _, pod := range info.Pods {
+			if resourcehelper.IsPodResizeDeferred(pod) && k.isOurs(pod) && isNewer(info.Object) && outranksAny(pod, info.Pods) {
+				resizing = append(resizing, Item{pod.Namespace + "/" + pod.Name, "on " + info.Name})
 			}
 		}
 	}
@@ -62,8 +62,8 @@ func outranksAny(pod *v1.Pod, others []*v1.Pod) bool {
 // driversOfNodeResources leaves out the slices of nodes that are not being checked.
 func (k *checker) driversOfNodeResources() (items []Item) {
 	checked, byDriver := sets.New(""), map[string]sets.Set[string]{}
-	for _, m := range k.Members {
-		checked.Insert(m.Name)
+	for _, info := range k.NodeInfos {
+		checked.Insert(info.Name)
 	}
 	for _, slice := range k.DRA.Slices {
 		if !checked.Has(ptr.Deref(slice.Spec.NodeName, "")) {

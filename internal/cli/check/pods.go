@@ -24,11 +24,11 @@ func (k *checker) isOurs(pod *v1.Pod) bool {
 }
 
 func (k *checker) checkPods() {
-	members := map[string]*cluster.Member{}
+	infos := map[string]*cluster.NodeInfo{}
 	machines := map[*numa.Machine]bool{}
-	for _, m := range k.Members {
-		if members[m.Name] = m; m.View.Snapshot != nil {
-			machines[m.View.Snapshot.Machine] = true
+	for _, info := range k.NodeInfos {
+		if infos[info.Name] = info; info.View.Snapshot != nil {
+			machines[info.View.Snapshot.Machine] = true
 		}
 	}
 	pinned := func(pod *v1.Pod) bool {
@@ -36,8 +36,8 @@ func (k *checker) checkPods() {
 			return false
 		}
 		d := numa.Compile(pod)
-		if m := members[pod.Spec.NodeName]; m != nil && m.View.Snapshot != nil {
-			return m.View.Snapshot.Machine.Wants(d)
+		if info := infos[pod.Spec.NodeName]; info != nil && info.View.Snapshot != nil {
+			return info.View.Snapshot.Machine.Wants(d)
 		}
 		return pod.Spec.NodeName == "" &&
 			slices.ContainsFunc(slices.Collect(maps.Keys(machines)), func(m *numa.Machine) bool { return m.Wants(d) })
@@ -72,7 +72,7 @@ func (k *checker) checkPods() {
 		Check:   "rejected",
 		Message: "Pods that a kubelet rejected in the last " + shortDuration(k.Since),
 		Fix:     "Look for the cause above: another scheduler, counts only, or no topology. Else a device may have failed.",
-		Items:   k.rejections(members),
+		Items:   k.rejections(infos),
 	})
 }
 
@@ -80,14 +80,14 @@ func (k *checker) checkPods() {
 const eventRejected = "KubeletRejected"
 
 // rejections reads events too, since a rejected pod is often deleted at once.
-func (k *checker) rejections(members map[string]*cluster.Member) []Item {
+func (k *checker) rejections(infos map[string]*cluster.NodeInfo) []Item {
 	details := map[string]string{}
 	note := func(pod, node, reason, message string, times ...time.Time) {
 		// The kubelet's own reason says more than the scheduler's event does.
 		if !podinfo.IsManagerRejection(reason, message) && (reason != eventRejected || details[pod] != "") {
 			return
 		}
-		if elsewhere := k.Narrowed && members[node] == nil; elsewhere || k.Time.Sub(slices.MaxFunc(times, time.Time.Compare)) > k.Since {
+		if elsewhere := k.Narrowed && infos[node] == nil; elsewhere || k.Time.Sub(slices.MaxFunc(times, time.Time.Compare)) > k.Since {
 			return
 		}
 		details[pod] = strings.TrimSuffix(reason+" on "+node, " on ")

@@ -135,12 +135,12 @@ func (k *checker) checkUpdaters() {
 		Check:   "updater_not_ready",
 		Message: "Nodes whose updater is not ready",
 		Fix:     "Look at the updater's DaemonSet, and at its pod's events and log. The node's NodeResourceTopology goes stale meanwhile.",
-		Items: k.nodes(func(m *cluster.Member) (string, bool) {
-			if pods := byNode[m.Name]; len(pods) > 0 {
+		Items: k.nodes(func(info *cluster.NodeInfo) (string, bool) {
+			if pods := byNode[info.Name]; len(pods) > 0 {
 				return whyNotReady(pods[0]), !slices.ContainsFunc(pods, isReady)
 			}
 			// Only numafit's updater writes an exact NRT, so the node has had one.
-			return "it has no updater pod", m.View.Snapshot != nil && m.View.Snapshot.Exact
+			return "it has no updater pod", info.View.Snapshot != nil && info.View.Snapshot.Exact
 		}),
 	})
 }

@@ -23,17 +23,17 @@ const (
 // be over in a moment, but a deleted pod leaves no timestamp that would say for how
 // long it has lasted. Reading the cluster a second time shows whether it persists.
 func NeedsSecondLook(c *cluster.Cluster) bool {
-	return slices.ContainsFunc(c.Members, func(m *cluster.Member) bool { return len(overdue(m)) > 0 })
+	return slices.ContainsFunc(c.NodeInfos, func(info *cluster.NodeInfo) bool { return len(overdue(info)) > 0 })
 }
 
 // overdue returns the pods that the kubelet has admitted or released, and that
 // our updater has yet to report.
-func overdue(m *cluster.Member) []types.UID {
-	if m == nil || m.View.Snapshot == nil || !m.View.Snapshot.Exact {
+func overdue(info *cluster.NodeInfo) []types.UID {
+	if info == nil || info.View.Snapshot == nil || !info.View.Snapshot.Exact {
 		return nil
 	}
 	var uids []types.UID
-	for _, r := range m.View.Pods {
+	for _, r := range info.View.Pods {
 		if r.Assumed() && r.Admitted || r.Ended && r.Holds != nil {
 			uids = append(uids, r.UID)
 		}
@@ -46,37 +46,37 @@ func (k *checker) checkUnsettled() {
 		Check:   "unsettled",
 		Message: "Nodes that stay unsettled",
 		Fix:     "Read the log of the node's updater, and see that its kubelet is up. The scheduler is cautious there meanwhile.",
-		Items: k.nodes(func(m *cluster.Member) (string, bool) {
-			n := k.lagging(m)
+		Items: k.nodes(func(info *cluster.NodeInfo) (string, bool) {
+			n := k.lagging(info)
 			return "the topology is behind by " + term.Count(n, "pod"), n > 0
 		}),
 	})
 }
 
-func (k *checker) lagging(m *cluster.Member) (pods int) {
-	now := overdue(m)
+func (k *checker) lagging(info *cluster.NodeInfo) (pods int) {
+	now := overdue(info)
 	var before []types.UID
 	if k.Earlier != nil && len(now) > 0 {
-		before = overdue(k.Earlier.Member(m.Name))
+		before = overdue(k.Earlier.NodeInfo(info.Name))
 	}
-	for _, r := range m.View.Pods {
-		if slices.Contains(now, r.UID) && slices.Contains(before, r.UID) || k.longAssumed(m, &r) {
+	for _, r := range info.View.Pods {
+		if slices.Contains(now, r.UID) && slices.Contains(before, r.UID) || k.longAssumed(info, &r) {
 			pods++
 		}
 	}
 	return pods
 }
 
-func (k *checker) longAssumed(m *cluster.Member, r *fit.Pod) bool {
-	i := slices.IndexFunc(m.Pods, func(pod *v1.Pod) bool { return pod.Namespace == r.Namespace && pod.Name == r.Name })
+func (k *checker) longAssumed(info *cluster.NodeInfo, r *fit.Pod) bool {
+	i := slices.IndexFunc(info.Pods, func(pod *v1.Pod) bool { return pod.Namespace == r.Namespace && pod.Name == r.Name })
 	if !r.Assumed() || i < 0 {
 		return false
 	}
 	lag := countsLag
-	if m.View.Snapshot.Exact {
+	if info.View.Snapshot.Exact {
 		lag = exactLag
 	}
-	return k.Time.Sub(boundAt(m.Pods[i])) > lag
+	return k.Time.Sub(boundAt(info.Pods[i])) > lag
 }
 
 func boundAt(pod *v1.Pod) time.Time {

@@ -32,7 +32,7 @@ type allocator struct {
 	wanted []wanted
 	// fault is set if the pod has to wait for one of its claims to exist.
 	fault error
-	// elsewhere has each node's planned claims that matter on other nodes: those that
+	// elsewhere has each node's added claims that matter on other nodes: those that
 	// pods can share, and those with a device that belongs to no one node.
 	elsewhere map[string][]placement.Claim
 	// answers has the latest one for each node.
@@ -47,16 +47,16 @@ type answer struct {
 // Replace implements placement.Allocator.
 func (a *allocator) Replace(n *placement.Node) {
 	isRemote := func(result resourceapi.DeviceRequestAllocationResult) bool { return !a.local[poolOf(&result)] }
-	claims := slices.DeleteFunc(planned(n), func(c placement.Claim) bool { return c.Object == nil && !slices.ContainsFunc(c.Devices, isRemote) })
+	claims := slices.DeleteFunc(addedClaims(n), func(c placement.Claim) bool { return c.Object == nil && !slices.ContainsFunc(c.Devices, isRemote) })
 	if len(claims) != len(a.elsewhere[n.Name]) {
 		a.elsewhere[n.Name] = claims
 		clear(a.answers)
 	}
 }
 
-// planned returns the claims that got their devices in what-ifs on a node.
-func planned(n *placement.Node) (claims []placement.Claim) {
-	for _, pod := range n.Planned {
+// addedClaims returns the claims that got their devices in what-ifs on a node.
+func addedClaims(n *placement.Node) (claims []placement.Claim) {
+	for _, pod := range n.Added {
 		for _, claim := range pod.Claims {
 			if claim.Fresh {
 				claims = append(claims, claim)
@@ -154,7 +154,7 @@ func (a *allocator) search(n *placement.Node, q dra.Question) (found *dra.Answer
 			dra.Take(&state, &result)
 		}
 	}
-	for _, claim := range planned(n) {
+	for _, claim := range addedClaims(n) {
 		for _, result := range claim.Devices {
 			dra.Take(&state, &result)
 		}
@@ -206,7 +206,7 @@ func (a *allocator) claimOn(n *placement.Node, w wanted) (_ *resourceapi.Resourc
 		claim.Status.Allocation = &resourceapi.AllocationResult{Devices: resourceapi.DeviceAllocationResult{Results: among[i].Devices}}
 		return &claim
 	}
-	if claim := allocated(planned(n)); claim != nil {
+	if claim := allocated(addedClaims(n)); claim != nil {
 		return claim, true
 	}
 	for name, claims := range a.elsewhere {

@@ -71,7 +71,7 @@ func poolOfSlice(slice *resourceapi.ResourceSlice) Pool {
 
 // New indexes the objects for some nodes, with the scheduler's default zone attributes, and the
 // feature gates that it has on a 1.38 API server.
-func New(o *Objects, members []*placement.Member) *Devices {
+func New(o *Objects, infos []*placement.NodeInfo) *Devices {
 	d := &Devices{
 		unread: o.Unread, complete: o.Complete, classes: classes{}, extended: extendedresourcecache.NewExtendedResourceCache(logr.Discard()),
 		features: dynamicresources.AllocatorFeatures(feature.NewSchedulerFeaturesFromGates(utilfeature.DefaultFeatureGate)),
@@ -106,7 +106,7 @@ func New(o *Objects, members []*placement.Member) *Devices {
 	}
 	d.inventory = dra.NewAligner(nil, d.features).Inventory(all, d.classes, structured.AllocatedState{})
 	if len(o.Claims) > 0 {
-		for _, m := range members {
+		for _, m := range infos {
 			for _, pod := range m.Pods {
 				d.pods[pod.UID] = pod
 			}
@@ -168,8 +168,8 @@ func hardware(n *placement.Node) *placement.Node { return cmp.Or(n.CopyOf, n) }
 
 // stillHas tells whether a running pod is on a node after its what-ifs, or has a copy there.
 func stillHas(n *placement.Node, pod *v1.Pod) bool {
-	if i := slices.IndexFunc(n.Planned, func(p placement.Planned) bool { return p.Pod == pod }); i >= 0 {
-		return !n.Planned[i].Moved
+	if i := slices.IndexFunc(n.Added, func(p placement.Added) bool { return p.Pod == pod }); i >= 0 {
+		return !n.Added[i].Moved
 	}
 	return slices.Contains(n.Pods, pod)
 }

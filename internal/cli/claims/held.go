@@ -29,8 +29,8 @@ type Device struct {
 	// Claims names those that hold it as namespace/name, and Pods has their users on the node.
 	Claims []string
 	Pods   []*v1.Pod
-	// Planned is set if a what-if has taken it.
-	Planned bool
+	// Added is set if a what-if has taken it.
+	Added bool
 }
 
 // On lists the devices of a node's own pools, in their latest generation.
@@ -74,8 +74,8 @@ func (d *Devices) On(n *placement.Node) (devices []Device) {
 			device.Claims, device.Pods = append(device.Claims, claim.Namespace+"/"+claim.Name), append(device.Pods, d.usersOf(claim)...)
 		})
 	}
-	for _, claim := range planned(n) {
-		each(claim.Devices, func(device *Device) { device.Planned = true })
+	for _, claim := range addedClaims(n) {
+		each(claim.Devices, func(device *Device) { device.Added = true })
 	}
 	return devices
 }

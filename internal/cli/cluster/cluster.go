@@ -56,11 +56,11 @@ type Objects struct {
 // Cluster is the objects, with the scheduler's view of each node.
 type Cluster struct {
 	*Objects
-	// Members are the nodes by name, those that only have an NRT included.
-	Members []*Member
+	// NodeInfos has every node that has a Node object or an NRT, sorted by name.
+	NodeInfos []*NodeInfo
 	// Replaced names the nodes whose NRT does not count, since another Node object owns it.
 	Replaced []string
-	// Narrowed is set once some nodes may have been left out of Members.
+	// Narrowed is set once some nodes may have been left out of NodeInfos.
 	Narrowed bool
 	// Namespace is for the new pods that name none.
 	Namespace string
@@ -68,37 +68,37 @@ type Cluster struct {
 	devices *claims.Devices
 }
 
-// Member is one node.
-type Member = placement.Member
+// NodeInfo is one node.
+type NodeInfo = placement.NodeInfo
 
 // New builds the views.
 func New(o *Objects) *Cluster {
 	c := &Cluster{Objects: o}
-	members, topologies := map[string]*Member{}, map[string]cache.NRT{}
+	infos, topologies := map[string]*NodeInfo{}, map[string]cache.NRT{}
 	for _, t := range o.NRTs {
-		members[t.Node], topologies[t.Node] = &Member{Name: t.Node}, t
+		infos[t.Node], topologies[t.Node] = &NodeInfo{Name: t.Node}, t
 	}
 	for _, node := range o.Nodes {
-		members[node.Name] = &Member{Name: node.Name, Object: node}
+		infos[node.Name] = &NodeInfo{Name: node.Name, Object: node}
 		if t := topologies[node.Name]; t.OfAnotherNode(node) {
 			c.Replaced = append(c.Replaced, node.Name)
 		}
 	}
 	var bound []*v1.Pod
 	for _, pod := range o.Pods {
-		if m := members[pod.Spec.NodeName]; m != nil && !podinfo.Terminal(pod) {
-			m.Pods = append(m.Pods, pod)
+		if info := infos[pod.Spec.NodeName]; info != nil && !podinfo.Terminal(pod) {
+			info.Pods = append(info.Pods, pod)
 			bound = append(bound, pod)
 		}
-		if e, ok := podinfo.EarmarkOf(pod); ok && members[e.Node] != nil {
-			members[e.Node].EarmarkedFor = pod
+		if e, ok := podinfo.EarmarkOf(pod); ok && infos[e.Node] != nil {
+			infos[e.Node].EarmarkedFor = pod
 		}
 	}
 
 	views := o.views(bound)
-	for _, name := range slices.Sorted(maps.Keys(members)) {
-		members[name].View = views.View(name)
-		c.Members = append(c.Members, members[name])
+	for _, name := range slices.Sorted(maps.Keys(infos)) {
+		infos[name].View = views.View(name)
+		c.NodeInfos = append(c.NodeInfos, infos[name])
 	}
 	return c
 }
@@ -126,31 +126,31 @@ func (o *Objects) views(bound []*v1.Pod) *cache.Cache {
 	return views
 }
 
-// Member returns the node of that name, or nil.
-func (c *Cluster) Member(name string) *Member {
-	if i := slices.IndexFunc(c.Members, func(m *Member) bool { return m.Name == name }); i >= 0 {
-		return c.Members[i]
+// NodeInfo returns the node of that name, or nil.
+func (c *Cluster) NodeInfo(name string) *NodeInfo {
+	if i := slices.IndexFunc(c.NodeInfos, func(info *NodeInfo) bool { return info.Name == name }); i >= 0 {
+		return c.NodeInfos[i]
 	}
 	return nil
 }
 
-// Narrow keeps only some of the members.
-func (c *Cluster) Narrow(keep func(*Member) bool) {
-	c.Members = slices.DeleteFunc(c.Members, func(m *Member) bool { return !keep(m) })
+// Narrow keeps only some of the nodes.
+func (c *Cluster) Narrow(keep func(*NodeInfo) bool) {
+	c.NodeInfos = slices.DeleteFunc(c.NodeInfos, func(info *NodeInfo) bool { return !keep(info) })
 	c.Narrowed = true
 }
 
-// Orphan tells whether m is only an NRT that a deleted node left behind.
-func (c *Cluster) Orphan(m *Member) bool { return m.Object == nil && len(c.Nodes) > 0 }
+// Orphan tells whether info is only an NRT that a deleted node left behind.
+func (c *Cluster) Orphan(info *NodeInfo) bool { return info.Object == nil && len(c.Nodes) > 0 }
 
-// Fleet returns the members that pods can be put to. It leaves out the NRTs of deleted nodes.
-func (c *Cluster) Fleet() *placement.Fleet {
-	f := &placement.Fleet{Plugins: filters.New(c.namespaces()), Devices: c.Devices(), Namespace: c.Namespace}
-	members := slices.DeleteFunc(slices.Clone(c.Members), c.Orphan)
-	f.Nodes = make([]*placement.Node, len(members))
+// Simulator returns one for the nodes that exist. It leaves out the NRTs of deleted nodes.
+func (c *Cluster) Simulator() *placement.Simulator {
+	sim := &placement.Simulator{Plugins: filters.New(c.namespaces()), Devices: c.Devices(), Namespace: c.Namespace}
+	infos := slices.DeleteFunc(slices.Clone(c.NodeInfos), c.Orphan)
+	sim.Nodes = make([]*placement.Node, len(infos))
 	// Adding up the requests of every pod takes a while on a large cluster.
-	workqueue.ParallelizeUntil(context.Background(), runtime.GOMAXPROCS(0), len(members), func(i int) {
-		f.Nodes[i] = placement.NewNode(*members[i])
+	workqueue.ParallelizeUntil(context.Background(), runtime.GOMAXPROCS(0), len(infos), func(i int) {
+		sim.Nodes[i] = placement.NewNode(*infos[i])
 	})
-	return f
+	return sim
 }

@@ -24,10 +24,10 @@ import (
 
 const withoutDRA = "DRA devices are not shown and claims are not checked"
 
-// Devices returns the DRA devices of the members. Call it once they and the objects are final.
+// Devices returns the DRA devices of the nodes. Call it once they and the objects are final.
 func (c *Cluster) Devices() *claims.Devices {
 	if c.devices == nil {
-		c.devices = claims.New(&c.DRA, c.Members)
+		c.devices = claims.New(&c.DRA, c.NodeInfos)
 	}
 	return c.devices
 }
@@ -72,7 +72,7 @@ func keep[T metav1.Object](list *[]T) func(T) {
 	}
 }
 
-// skipDRA leaves claims unjudged. It warns only if the cluster shows some sign of DRA.
+// skipDRA leaves claims unchecked. It warns only if the cluster shows some sign of DRA.
 func (o *Objects) skipDRA(cause error) {
 	if o.DRA.Unread = cause; o.UsesDRA() {
 		o.Notes = append(o.Notes, cause.Error()+", so "+withoutDRA)

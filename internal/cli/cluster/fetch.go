@@ -5,12 +5,16 @@ import (
 	"fmt"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	policyclient "k8s.io/client-go/kubernetes/typed/policy/v1"
 	resourceclient "k8s.io/client-go/kubernetes/typed/resource/v1"
@@ -171,4 +175,19 @@ func (c *Client) Names(ctx context.Context, resource, namespace string) ([]strin
 	objects := c.metadata.Resource(v1.SchemeGroupVersion.WithResource(resource)).Namespace(namespace)
 	err := each(ctx, objects.List, "", func(m *metav1.PartialObjectMetadata) { names = append(names, m.Name) })
 	return names, err
+}
+
+// Deployments lists the Deployments of all namespaces that have some labels.
+func (c *Client) Deployments(ctx context.Context, selector labels.Selector) ([]appsv1.Deployment, error) {
+	list := &appsv1.DeploymentList{}
+	err := c.Core.RESTClient().Get().AbsPath("/apis/apps/v1/deployments").Param("labelSelector", selector.String()).Do(ctx).Into(list)
+	return list.Items, err
+}
+
+// Lease reads a lease.
+func (c *Client) Lease(ctx context.Context, name types.NamespacedName) (*coordinationv1.Lease, error) {
+	lease := &coordinationv1.Lease{}
+	err := c.Core.RESTClient().Get().AbsPath("/apis/coordination.k8s.io/v1").
+		Namespace(name.Namespace).Resource("leases").Name(name.Name).Do(ctx).Into(lease)
+	return lease, err
 }

@@ -42,10 +42,10 @@ type collected struct {
 }
 
 // advise returns advice for a pod that fits nowhere, and notes on what would not help.
-func advise(fleet *placement.Fleet, pod *placement.Pod, r rollout) ([]Advice, []string) {
+func advise(sim *placement.Simulator, pod *placement.Pod, r rollout) ([]Advice, []string) {
 	// Full nodes refuse the pod for what is on them, and have no other objection.
 	var full, idle, apart []*placement.Node
-	for _, n := range fleet.Nodes {
+	for _, n := range sim.Nodes {
 		refusal := pod.Check(n)
 		if refusal.Reason == placement.ReasonDevicesApart {
 			apart = append(apart, n)
@@ -73,9 +73,9 @@ func advise(fleet *placement.Fleet, pod *placement.Pod, r rollout) ([]Advice, []
 	}
 	now.dropAnnotation(slices.Concat(now.nodes, apart))
 	later.dropAnnotation(later.nodes)
-	now.reachOtherNodes(fleet.Nodes)
+	now.reachOtherNodes(sim.Nodes)
 	reconfigure(now, later)
-	now.movePods(fleet)
+	now.movePods(sim)
 	wait := "Wait for other pods to leave"
 	if !pod.HasClaims() { // Kubernetes does not preempt for DRA devices.
 		wait += ", or preempt them"

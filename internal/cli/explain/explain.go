@@ -74,7 +74,7 @@ type Binding struct {
 // explainer holds what the answers for all pods share.
 type explainer struct {
 	cluster        *cluster.Cluster
-	fleet          *placement.Fleet
+	sim            *placement.Simulator
 	schedulerNames []string
 }
 
@@ -82,11 +82,11 @@ type explainer struct {
 // scorer chooses the nodes when a workload's replicas are counted.
 func New(c *cluster.Cluster, workloads []*manifest.Workload, schedulerNames []string, scorer *score.Scorer) *Report {
 	r := &Report{Fits: true}
-	e := explainer{c, c.Fleet(), schedulerNames}
+	e := explainer{c, c.Simulator(), schedulerNames}
 	for _, w := range workloads {
-		placer := placement.NewPlacer(e.fleet.Nodes, scorer)
+		placer := placement.NewPlacer(e.sim.Nodes, scorer)
 		for _, t := range w.Templates {
-			pod := e.fleet.NewPod(t.Pod)
+			pod := e.sim.NewPod(t.Pod)
 			p := e.explain(w, t.Pod, pod)
 			if len(w.Templates) > 1 {
 				p.Template = t.Path
@@ -114,7 +114,7 @@ func (e *explainer) explain(w *manifest.Workload, read *v1.Pod, pod *placement.P
 		Kind: w.Kind, Namespace: read.Namespace, Name: read.Name, QOSClass: qos.GetPodQOS(read),
 		Containers: e.containersOf(pod), Bound: e.bindingOf(read), Nodes: []Node{}, Room: new(0),
 	}
-	for _, node := range e.fleet.Nodes {
+	for _, node := range e.sim.Nodes {
 		n := e.answer(pod, node)
 		p.Nodes, p.Fits = append(p.Nodes, n), p.Fits || n.Fits
 		if n.Room == nil {
@@ -124,13 +124,13 @@ func (e *explainer) explain(w *manifest.Workload, read *v1.Pod, pod *placement.P
 		}
 	}
 	if !p.Fits && p.Bound == nil {
-		p.Advice, p.Notes = advise(e.fleet, pod, rolloutOf(w, read))
+		p.Advice, p.Notes = advise(e.sim, pod, rolloutOf(w, read))
 	}
 	if p.Fits {
 		p.Notes = caveat.OfRoom(pod)
 	}
 	p.Fits = p.Fits || p.Bound != nil
-	p.Notes = slices.Concat(p.Notes, e.notes(read, pod), caveat.Of(e.fleet, pod), caveat.AlreadyRunning(e.fleet, w.Owns))
+	p.Notes = slices.Concat(p.Notes, e.notes(read, pod), caveat.Of(e.sim, pod), caveat.AlreadyRunning(e.sim, w.Owns))
 	return p
 }
 
@@ -139,14 +139,14 @@ func (e *explainer) bindingOf(pod *v1.Pod) *Binding {
 		return nil
 	}
 	c, b := e.cluster, &Binding{Node: pod.Spec.NodeName}
-	m := c.Member(b.Node)
+	info := c.NodeInfo(b.Node)
 	// A file may have a pod of another cluster, or one that is long gone.
-	if c.AllPods && m != nil && !slices.ContainsFunc(m.Pods, func(p *v1.Pod) bool { return p.UID == pod.UID }) || m == nil && !c.Narrowed {
+	if c.AllPods && info != nil && !slices.ContainsFunc(info.Pods, func(p *v1.Pod) bool { return p.UID == pod.UID }) || info == nil && !c.Narrowed {
 		return nil
 	}
-	if m != nil {
+	if info != nil {
 		uid, _ := podinfo.KubeletUID(pod)
-		for _, resident := range nodes.Describe(m).Pods {
+		for _, resident := range nodes.Describe(info).Pods {
 			if resident.UID == uid {
 				b.Zones = resident.Zones
 			}
@@ -179,7 +179,7 @@ func (e *explainer) containersOf(pod *placement.Pod) []Container {
 
 // pinsPodLevel tells whether some kubelet pins the containers of a pod that sets spec.resources.
 func (e *explainer) pinsPodLevel() bool {
-	return slices.ContainsFunc(e.fleet.Nodes, func(n *placement.Node) bool {
+	return slices.ContainsFunc(e.sim.Nodes, func(n *placement.Node) bool {
 		if n.View.Snapshot == nil {
 			return false
 		}

@@ -142,13 +142,13 @@ func (a *adviser) finishRollout(full []*placement.Node, r rollout) bool {
 }
 
 // movePods names the fewest and smallest pods that stand in the way and have room elsewhere.
-func (a *adviser) movePods(fleet *placement.Fleet) {
-	spot, moves := placement.NewPlacer(fleet.Nodes, nil).MakeRoom(a.pod, func([]*v1.Pod) bool { return true })
+func (a *adviser) movePods(sim *placement.Simulator) {
+	spot, moves := placement.NewPlacer(sim.Nodes, nil).MakeRoom(a.pod, func([]*v1.Pod) bool { return true })
 	var names []string
 	for _, m := range moves {
-		names = append(names, fmt.Sprintf("%s (which then has room on %s)", title(m.Pod), fleet.Nodes[m.To.Node].Name))
+		names = append(names, fmt.Sprintf("%s (which then has room on %s)", title(m.Pod), sim.Nodes[m.To.Node].Name))
 	}
 	if moves != nil {
-		a.give("move", "Evict "+term.Enumerate(names)+", if the disruption budgets allow it", []string{fleet.Nodes[spot.Node].Name})
+		a.give("move", "Evict "+term.Enumerate(names)+", if the disruption budgets allow it", []string{sim.Nodes[spot.Node].Name})
 	}
 }

@@ -47,7 +47,7 @@ func (e *explainer) answer(pod *placement.Pod, node *placement.Node) Node {
 		return n
 	}
 
-	described := nodes.Describe(&node.Member)
+	described := nodes.Describe(&node.NodeInfo)
 	n.Kubelet = described.Kubelet
 	if pod.PinnedOn(node) {
 		n.Zones = askedOf(described.Zones, node.View.Snapshot.Machine, pod.Demand())

@@ -31,9 +31,9 @@ func (p *Plugins) infoOf(n *placement.Node) *nodeInfo {
 	for _, pod := range n.Pods {
 		info.AddPodInfo(p.podInfoOf(pod))
 	}
-	for _, planned := range n.Planned {
-		if !planned.Moved {
-			info.AddPodInfo(p.podInfoOf(planned.Pod))
+	for _, added := range n.Added {
+		if !added.Moved {
+			info.AddPodInfo(p.podInfoOf(added.Pod))
 		}
 	}
 	p.nodes[n.Name] = info

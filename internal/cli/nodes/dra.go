@@ -40,7 +40,7 @@ func CountDRA(zones []Zone, devices []claims.Device) (elsewhere []Resource) {
 		r.Allocatable++
 		switch {
 		case len(device.Claims) > 0:
-		case device.Planned:
+		case device.Added:
 			r.InFlight++
 		case device.Tainted:
 			r.Allocatable--

@@ -117,22 +117,22 @@ type Holding struct {
 	Zones    []int  `json:"zones"`
 }
 
-// New reports on the cluster's members.
+// New reports on the cluster's nodes.
 func New(c *cluster.Cluster) *Report {
 	r := &Report{Nodes: []Node{}}
-	for _, m := range c.Members {
-		n := Describe(m)
-		n.addDRA(c.Devices().On(&placement.Node{Member: *m}))
+	for _, info := range c.NodeInfos {
+		n := Describe(info)
+		n.addDRA(c.Devices().On(&placement.Node{NodeInfo: *info}))
 		r.Nodes = append(r.Nodes, n)
 	}
 	return r
 }
 
 // Describe reports on one node.
-func Describe(member *cluster.Member) Node {
-	v := member.View
-	n := Node{Name: member.Name, Data: v.Data(), Zones: []Zone{}, Pods: []Pod{}}
-	if pod := member.EarmarkedFor; pod != nil {
+func Describe(info *cluster.NodeInfo) Node {
+	v := info.View
+	n := Node{Name: info.Name, Data: v.Data(), Zones: []Zone{}, Pods: []Pod{}}
+	if pod := info.EarmarkedFor; pod != nil {
 		e, _ := podinfo.EarmarkOf(pod)
 		n.Earmark = &Earmark{pod.Namespace, pod.Name, e.Until}
 	}

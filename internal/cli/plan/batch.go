@@ -47,7 +47,7 @@ func (p *planner) queue(workloads []*manifest.Workload, drainedFrom string) erro
 			if spreading > placement.MaxSpreading {
 				return fmt.Errorf("%s %s: the workloads want more than %d pods with a topology spread, which is the most that a plan places", w.Kind, w.Name, placement.MaxSpreading)
 			}
-			t := &template{Template: read, workload: w, pod: p.fleet.NewPod(read.Pod), index: len(p.templates), drainedFrom: drainedFrom}
+			t := &template{Template: read, workload: w, pod: p.sim.NewPod(read.Pod), index: len(p.templates), drainedFrom: drainedFrom}
 			p.templates = append(p.templates, t)
 
 			b := &batch{gang: w.Gang}

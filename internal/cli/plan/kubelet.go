@@ -119,11 +119,11 @@ func (c KubeletChange) applyTo(d *draft) error {
 	return d.reserve(reserved)
 }
 
-// reconfigure changes the kubelets of the fleet's nodes that have NRTs. It returns the
+// reconfigure changes the kubelets of the nodes that have NRTs. It returns the
 // pods that they would not admit again, and notes on what it had to suppose.
-func reconfigure(fleet *placement.Fleet, change KubeletChange) (rejected []Rejected, notes []string, _ error) {
+func reconfigure(sim *placement.Simulator, change KubeletChange) (rejected []Rejected, notes []string, _ error) {
 	supposed := map[string][]string{}
-	for i, n := range fleet.Nodes {
+	for i, n := range sim.Nodes {
 		if n.View.Snapshot == nil || len(change) == 0 {
 			continue
 		}
@@ -144,7 +144,7 @@ func reconfigure(fleet *placement.Fleet, change KubeletChange) (rejected []Rejec
 			return nil, nil, err
 		}
 		var rejections []placement.Rejection
-		fleet.Nodes[i], rejections = fleet.Readmit(d.node, after)
+		sim.Nodes[i], rejections = sim.Readmit(d.node, after)
 		for _, r := range rejections {
 			rejected = append(rejected, Rejected{r.Pod.Namespace, r.Pod.Name, n.Name, r.Verdict.Reason(), r.Verdict.Message})
 		}

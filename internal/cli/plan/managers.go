@@ -97,10 +97,10 @@ func (d *draft) withhold(cpus int) {
 	if _, err := d.status(); err != nil || len(d.node.Object.Status.Allocatable) == 0 {
 		return
 	}
-	member := d.node.Member
-	member.Object = member.Object.DeepCopy()
-	member.Object.Status.Allocatable[v1.ResourceCPU] = *resource.NewQuantity(int64(len(d.spec.CPUs)-cpus), resource.DecimalSI)
-	d.node = placement.NewNode(member)
+	info := d.node.NodeInfo
+	info.Object = info.Object.DeepCopy()
+	info.Object.Status.Allocatable[v1.ResourceCPU] = *resource.NewQuantity(int64(len(d.spec.CPUs)-cpus), resource.DecimalSI)
+	d.node = placement.NewNode(info)
 }
 
 // addMemory spreads the Node's memory over the zones. Hugepages stay whole.

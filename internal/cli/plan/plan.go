@@ -101,7 +101,7 @@ type Request struct {
 // planner is a request, with the nodes and pods that its what-ifs leave.
 type planner struct {
 	Request
-	fleet   *placement.Fleet
+	sim     *placement.Simulator
 	devices *claims.Devices
 	// like is nil unless the request names a node to copy.
 	like      *placement.Node
@@ -112,13 +112,13 @@ type planner struct {
 
 // New makes the plan.
 func New(c *cluster.Cluster, request Request) (*Report, error) {
-	p := &planner{Request: request, fleet: c.Fleet(), devices: c.Devices(), budgets: budgets{c.Budgets, map[*v1.Pod][]*policyv1.PodDisruptionBudget{}}}
+	p := &planner{Request: request, sim: c.Simulator(), devices: c.Devices(), budgets: budgets{c.Budgets, map[*v1.Pod][]*policyv1.PodDisruptionBudget{}}}
 	r := &Report{Workloads: []Workload{}, Moves: []Move{}, Nodes: []Node{}}
 
 	// 1. Queue the pods: those of drained nodes, and then those of the files.
 	drained := map[string]bool{}
 	for _, name := range p.Drain {
-		n, err := find(p.fleet, name)
+		n, err := find(p.sim, name)
 		if err == nil && !drained[n.Name] {
 			drained[n.Name], err = true, cmp.Or(needPods(n), p.queue(evicted(n), n.Name))
 		}
@@ -137,23 +137,23 @@ func New(c *cluster.Cluster, request Request) (*Report, error) {
 	}
 
 	// 2. Change the nodes.
-	rejected, supposed, err := reconfigure(p.fleet, p.Kubelet)
+	rejected, supposed, err := reconfigure(p.sim, p.Kubelet)
 	if err != nil {
 		return nil, fmt.Errorf("--kubelet: %w", err)
 	}
 	r.Notes = supposed
 	r.Rejected = slices.DeleteFunc(rejected, func(r Rejected) bool { return drained[r.Node] })
-	originals := slices.Clone(p.fleet.Nodes)
+	originals := slices.Clone(p.sim.Nodes)
 	if p.Like != "" {
-		if p.like, err = find(p.fleet, p.Like); err != nil {
+		if p.like, err = find(p.sim, p.Like); err != nil {
 			return nil, fmt.Errorf("--like: %w", err)
 		}
-		p.fleet.Nodes = append(p.fleet.Nodes, copies(p.like, 1, p.AddNodes)...)
+		p.sim.Nodes = append(p.sim.Nodes, copies(p.like, 1, p.AddNodes)...)
 	}
-	p.fleet.Nodes = slices.DeleteFunc(p.fleet.Nodes, func(n *placement.Node) bool { return drained[n.Name] })
+	p.sim.Nodes = slices.DeleteFunc(p.sim.Nodes, func(n *placement.Node) bool { return drained[n.Name] })
 
 	// 3. Place the pods.
-	placer := placement.NewPlacer(p.fleet.Nodes, p.Scorer)
+	placer := placement.NewPlacer(p.sim.Nodes, p.Scorer)
 	outcomes := p.run(placer, p.batches, p.Moves)
 	p.describe(r, placer, outcomes)
 
@@ -169,14 +169,14 @@ func New(c *cluster.Cluster, request Request) (*Report, error) {
 }
 
 func (p *planner) describe(r *Report, placer *placement.Placer, outcomes []outcome) {
-	before := p.fleet.Nodes
+	before := p.sim.Nodes
 	planned := make([]int, len(before))
 	for i, t := range p.templates {
 		o := &outcomes[i]
 		w := Workload{
 			Kind: t.workload.Kind, Namespace: t.workload.Namespace, Name: t.workload.Name, DrainedFrom: t.drainedFrom,
 			Wanted: o.wanted, Placed: len(o.spots), Placements: []Placement{}, Refusals: o.refusals,
-			Notes: slices.Concat(o.notes, t.notes, caveat.Of(p.fleet, t.pod), caveat.AlreadyRunning(p.fleet, t.workload.Owns)),
+			Notes: slices.Concat(o.notes, t.notes, caveat.Of(p.sim, t.pod), caveat.AlreadyRunning(p.sim, t.workload.Owns)),
 		}
 		if affinity, _ := placement.RequiredTerms(t.Pod); len(affinity) > 0 && o.wanted > 1 {
 			w.Notes = append(w.Notes, "With pod affinity, the first pods decide where the rest can go. The scheduler may start elsewhere, and place another number.")
@@ -221,7 +221,7 @@ func describeSpot(among []*placement.Node, spot placement.Spot) Placement {
 
 // zonesAfter shows what the planned pods take as in flight.
 func zonesAfter(before, after *placement.Node) []nodes.Zone {
-	was, zones := nodes.Describe(&before.Member).Zones, nodes.Describe(&after.Member).Zones
+	was, zones := nodes.Describe(&before.NodeInfo).Zones, nodes.Describe(&after.NodeInfo).Zones
 	for z := range zones {
 		for i := range zones[z].Resources {
 			r, old := &zones[z].Resources[i], was[z].Resources[i]
@@ -249,7 +249,7 @@ func (p *planner) otherOrders(placed int) *Range {
 		tries = tries[:1]
 	}
 	for _, try := range tries {
-		placer := placement.NewPlacer(p.fleet.Nodes, p.Scorer)
+		placer := placement.NewPlacer(p.sim.Nodes, p.Scorer)
 		placer.Pack = try.pack
 		_, count := totals(p.run(placer, try.batches, false))
 		r = Range{min(r.Fewest, count), max(r.Most, count)}

@@ -113,9 +113,9 @@ func (n *node) created() time.Time { return n.Object.CreationTimestamp.Time }
 // scheduler that had just started would. A node with no NRT of its own is left out: it may
 // be new, and an autoscaler then rightly takes all of it for free.
 func survey(c cluster, shapes []*shape) {
-	var fleet placement.Fleet
+	var sim placement.Simulator
 	for _, s := range shapes {
-		s.pod = fleet.NewPod(s.pods[0].body.decode())
+		s.pod = sim.NewPod(s.pods[0].body.decode())
 	}
 	topologies := map[string]cache.NRT{}
 	for _, t := range c.topologies {
@@ -127,7 +127,7 @@ func survey(c cluster, shapes []*shape) {
 		if t := topologies[object.Name]; t.Snapshot == nil || t.OfAnotherNode(object) {
 			continue
 		}
-		n := &node{Node: placement.NewNode(placement.Member{Name: object.Name, Object: object}), counts: isReady(object)}
+		n := &node{Node: placement.NewNode(placement.NodeInfo{Name: object.Name, Object: object}), counts: isReady(object)}
 		for _, s := range shapes {
 			if s.mayUse(n.Node) {
 				s.nodes, nodes[n.Name] = append(s.nodes, n), n

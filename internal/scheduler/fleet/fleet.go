@@ -147,7 +147,7 @@ func (f *Fleet) totalsOf(object *v1.Node) *placement.Node {
 				h.requests[i] = f.share(placement.RequestsOf(pod))
 			}
 		}
-		h.totals = placement.NewNodeFromRequests(placement.Member{Name: object.Name, Object: object}, h.requests)
+		h.totals = placement.NewNodeFromRequests(placement.NodeInfo{Name: object.Name, Object: object}, h.requests)
 	}
 	return h.totals
 }
@@ -177,7 +177,7 @@ func (f *Fleet) share(requests placement.Amounts) placement.Amounts {
 // withView completes a result of totalsOf.
 func withView(totals *placement.Node, object *v1.Node, view *fit.NodeView) *placement.Node {
 	if totals == nil {
-		return placement.NewNode(placement.Member{Name: object.Name, Object: object, View: view})
+		return placement.NewNode(placement.NodeInfo{Name: object.Name, Object: object, View: view})
 	}
 	n := *totals
 	n.View = view

@@ -35,7 +35,7 @@ func newWorld(tb testing.TB) *world {
 	store := func() toolscache.Indexer { return toolscache.NewIndexer(toolscache.MetaNamespaceKeyFunc, nil) }
 	w := &world{tb: tb, clock: clocktesting.NewFakeClock(fixture.Epoch), nodes: store(), pods: store(), views: map[string]*fit.NodeView{}}
 	w.Fleet = New(Options{
-		Nodes: corelisters.NewNodeLister(w.nodes), Pods: corelisters.NewPodLister(w.pods), NewPod: new(placement.Fleet).NewPod,
+		Nodes: corelisters.NewNodeLister(w.nodes), Pods: corelisters.NewPodLister(w.pods), NewPod: new(placement.Simulator).NewPod,
 		View: func(name string) *fit.NodeView { return w.views[name] }, Ours: fixture.Ours, Clock: w.clock,
 		Leading: func() bool { return true },
 	})

@@ -43,7 +43,7 @@ func newCourt(t *testing.T, n *fixture.Node) *court {
 	dropped.Reset()
 	c := &court{Node: n, t: t}
 	c.judge = New(Options{
-		View: n.View, NewPod: new(placement.Fleet).NewPod, Ours: fixture.Ours,
+		View: n.View, NewPod: new(placement.Simulator).NewPod, Ours: fixture.Ours,
 		Leading: func() bool { return !c.standby },
 		Report:  func(_ *v1.Pod, message string) { c.events = append(c.events, message) },
 		Nodes: func(test func(*fit.NodeView) bool) iter.Seq[*placement.Node] {
@@ -223,23 +223,23 @@ func TestTheOtherNodeMustSuitThePod(t *testing.T) {
 	for _, test := range []struct {
 		name   string
 		pod    pods.Option
-		node   func(*placement.Member)
+		node   func(*placement.NodeInfo)
 		result otherNode
 		says   string
 	}{
 		{"a plain node", nil, nil, found, some},
 		{"a selector", pods.Selecting("pool", "a"), nil, noneFound, none},
-		{"a taint", nil, func(m *placement.Member) {
+		{"a taint", nil, func(m *placement.NodeInfo) {
 			m.Object.Spec.Taints = []v1.Taint{{Key: "k", Effect: v1.TaintEffectNoSchedule}}
 		}, noneFound, none},
-		{"totals that unpinned pods use up", nil, func(m *placement.Member) { m.Pods = []*v1.Pod{pods.Pinned("p", 12, pods.Burstable())} }, noneFound, none},
+		{"totals that unpinned pods use up", nil, func(m *placement.NodeInfo) { m.Pods = []*v1.Pod{pods.Pinned("p", 12, pods.Burstable())} }, noneFound, none},
 		{"anti-affinity", withAntiAffinity, nil, maybeFound, some + " Not checked: its pod anti-affinity."},
 		{"a volume", withVolume, nil, maybeFound, some + " Not checked: its persistent volumes."},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			c, roomy := newCourt(t, fixture.New(t, cache.Options{}, 6, 6)), fixture.New(t, cache.Options{}, 8, 8)
 			roomy.Publish()
-			other := placement.Member{Name: "other", Object: fixture.OldNode(), View: fit.NewView(fit.Node{Name: "other", Snapshot: roomy.View(fixture.NodeName).Snapshot})}
+			other := placement.NodeInfo{Name: "other", Object: fixture.OldNode(), View: fit.NewView(fit.Node{Name: "other", Snapshot: roomy.View(fixture.NodeName).Snapshot})}
 			other.Object.Status.Allocatable = pods.CPU(16)
 			maps.Copy(other.Object.Status.Allocatable, pods.Memory("16Gi"))
 			if test.node != nil {

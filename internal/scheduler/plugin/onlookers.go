@@ -11,7 +11,7 @@ import (
 
 // addOnlookers sets up the two parts that only report, and on which no verdict depends.
 func (s *shared) addOnlookers() {
-	newPod := new(placement.Fleet).NewPod
+	newPod := new(placement.Simulator).NewPod
 	s.fleet = fleet.New(fleet.Options{
 		Nodes: s.nodes, Pods: s.pods, View: s.cache.View, NewPod: newPod,
 		Ours: s.hasProfile, Leading: s.leading.Load, Clock: clock.RealClock{},

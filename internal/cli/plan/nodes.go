@@ -36,10 +36,10 @@ type MoreNodes struct {
 	Like string `json:"like,omitempty"`
 }
 
-func find(fleet *placement.Fleet, name string) (*placement.Node, error) {
+func find(sim *placement.Simulator, name string) (*placement.Node, error) {
 	name = strings.TrimPrefix(name, "node/")
-	if i := slices.IndexFunc(fleet.Nodes, func(n *placement.Node) bool { return n.Name == name }); i >= 0 {
-		return fleet.Nodes[i], nil
+	if i := slices.IndexFunc(sim.Nodes, func(n *placement.Node) bool { return n.Name == name }); i >= 0 {
+		return sim.Nodes[i], nil
 	}
 	return nil, fmt.Errorf("node %q not found", name)
 }
@@ -137,7 +137,7 @@ func (p *planner) takesTheRest(empty *placement.Node, outcomes []outcome) bool {
 func (p *planner) copiesNeeded(like *placement.Node) int {
 	wanted := 0
 	fitsWith := func(count int) bool {
-		placer := placement.NewPlacer(slices.Concat(p.fleet.Nodes, copies(like, p.AddNodes+1, count)), p.Scorer)
+		placer := placement.NewPlacer(slices.Concat(p.sim.Nodes, copies(like, p.AddNodes+1, count)), p.Scorer)
 		var placed int
 		wanted, placed = totals(p.run(placer, p.batches, false))
 		return placed == wanted
