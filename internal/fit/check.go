@@ -85,7 +85,7 @@ func (v *NodeView) decide(q *Question) Finding {
 	// pending. A refusal here is the one that will still hold after the next NRT.
 	state, overBudget := v.likelyState(q.Budget)
 	if overBudget {
-		return findingOf(orders.Result{Outcome: orders.OverBudget}, h)
+		return overBudgetFinding
 	}
 	var placed Finding
 	if state != nil {
@@ -140,11 +140,10 @@ func (v *NodeView) place(q *Question, state *numa.State) Finding {
 	admission, _ := admissions.Get().(*numa.Verdict)
 	defer admissions.Put(admission)
 	machine, s := v.Snapshot.Machine, q.Signature
-	result := orders.Result{Outcome: orders.OverBudget}
-	if q.Budget.Admit(machine, state, s.Demand, admission) {
-		result = s.ResultOf(admission)
+	if !q.Budget.Admit(machine, state, s.Demand, admission) {
+		return overBudgetFinding
 	}
-	if result.Outcome != orders.Fits {
+	if result := s.ResultOf(admission); result.Outcome != orders.Fits {
 		return findingOf(result, &v.history)
 	}
 

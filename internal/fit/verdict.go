@@ -9,27 +9,31 @@ import (
 	"github.com/numafit/numafit/internal/model/orders"
 )
 
-// Cause says why a verdict is not that the pod fits.
+// Cause says why a pod does not fit, or is None. It extends [orders.Outcome].
 type Cause uint8
 
-// The causes. All but the first two are refusals.
+// The causes that a check of the node's zones can give.
 const (
-	None           Cause = iota // the pod fits
-	Unproven                    // only a long search could tell, and the Question was Quick
-	Rejected                    // the kubelet would reject the pod
-	Misaligned                  // the pod would be less aligned than its annotation or its anchors ask
-	DevicesApart                // the pod insists on being beside its DRA devices, and would not be
-	Spoils                      // the pod could get an assumed pod rejected or misaligned
-	TooManyAssumed              // what the node's pods will take cannot be told before the next NRT
-	TooManyLeaving              // too many pods are leaving to check every order of events
-	OverBudget                  // the scheduling attempt has used up its budget
-	NotAlone                    // the node takes one pod at a time, and has an assumed one
-	BackOff                     // the kubelet has just rejected an equivalent pod
-	Nominated                   // the room is kept for a nominated pod
-	KeptForGroup                // the node is kept for the rest of a gang that is bound in part
-	OldDevices                  // the kubelet still lists the devices of a plugin that DRA has replaced
-	NoNRT                       // the node has no NRT
-	InvalidNRT                  // the node's NRT cannot be read
+	None           = Cause(orders.Fits)       // the pod fits
+	Rejected       = Cause(orders.Rejected)   // the kubelet would reject the pod
+	Misaligned     = Cause(orders.Misaligned) // the pod would be less aligned than its annotation or its anchors ask
+	Spoils         = Cause(orders.Spoils)     // the pod could get an assumed pod rejected or misaligned
+	TooManyAssumed = Cause(orders.Undecided)  // only the next NRT can tell what the node's assumed pods take
+	OverBudget     = Cause(orders.OverBudget) // the scheduling attempt has used up its budget
+)
+
+// The other causes. All but Unproven are refusals.
+const (
+	Unproven       = Cause(orders.NumOutcomes) + iota // only a long search could tell, and the Question was Quick
+	DevicesApart                                      // the pod insists on being beside its DRA devices, and would not be
+	TooManyLeaving                                    // too many pods are leaving to check every order of events
+	NotAlone                                          // the node takes one pod at a time, and has an assumed one
+	BackOff                                           // the kubelet has just rejected an equivalent pod
+	Nominated                                         // the room is kept for a nominated pod
+	KeptForGroup                                      // the node is kept for the rest of a gang that is bound in part
+	OldDevices                                        // the kubelet still lists the devices of a plugin that DRA has replaced
+	NoNRT                                             // the node has no NRT
+	InvalidNRT                                        // the node's NRT cannot be read
 )
 
 // causes has each refusal's metric label and message. The model supplies those of Rejected.
@@ -81,7 +85,7 @@ func (f *Finding) Fits() bool { return f.Cause == None }
 
 // Refuses tells whether the pod must stay off the node. A verdict that is
 // Unproven neither fits nor refuses.
-func (f *Finding) Refuses() bool { return f.Cause > Unproven }
+func (f *Finding) Refuses() bool { return f.Cause != None && f.Cause != Unproven }
 
 // HitLimit tells whether the pod was refused for a limit on numafit's own work,
 // so that the kubelet might well have admitted it.
@@ -103,33 +107,24 @@ func Reasons() []string {
 	for rule := numa.RuleNone + 1; rule < numa.NumRules; rule++ {
 		reasons = append(reasons, rule.String())
 	}
-	for _, cause := range causes[Rejected+1:] {
-		reasons = append(reasons, cause.label)
+	for _, cause := range causes {
+		if cause.label != "" {
+			reasons = append(reasons, cause.label)
+		}
 	}
 	return reasons
 }
 
-// findingOf puts a result of package orders into this package's terms.
+// overBudgetFinding is Unresolvable, since evicting pods would add nothing to the budget.
+var overBudgetFinding = Finding{Cause: OverBudget, Unresolvable: true}
+
+// findingOf returns the finding for the result of a check against a history.
 func findingOf(result orders.Result, h *orders.History) Finding {
-	f := Finding{Refusal: result.Refusal}
-	switch result.Outcome {
-	case orders.Fits:
-	case orders.Rejected:
-		f.Cause = Rejected
-	case orders.Misaligned:
-		f.Cause = Misaligned
-	case orders.Spoils:
-		f.Cause = Spoils
-	case orders.OverBudget:
-		f.Cause, f.Unresolvable = OverBudget, true
-	case orders.Undecided:
-		// The next NRT clears the first of these, and does nothing for the second.
-		f.Cause = TooManyAssumed
-		if len(h.Admissions) == 0 {
-			f.Cause = TooManyLeaving
-		}
+	cause := Cause(result.Outcome)
+	if cause == TooManyAssumed && len(h.Admissions) == 0 {
+		cause = TooManyLeaving // With no assumed pod, the next NRT will not help.
 	}
-	return f
+	return Finding{Cause: cause, Refusal: result.Refusal, Unresolvable: cause == OverBudget}
 }
 
 // maxVerdicts bounds the table of one signature. A full table starts afresh.
@@ -171,6 +166,4 @@ func (s *Signature) invalidNRT(fault error) *Verdict {
 }
 
 // OverBudget returns the refusal for a pod whose attempt has used up its budget.
-func (s *Signature) OverBudget() *Verdict {
-	return s.verdict(Finding{Cause: OverBudget, Unresolvable: true})
-}
+func (s *Signature) OverBudget() *Verdict { return s.verdict(overBudgetFinding) }

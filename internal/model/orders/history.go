@@ -126,6 +126,9 @@ const (
 	// OverBudget means that the attempt's Budget ran out. Unlike the others it
 	// says nothing about the node, so it must not be remembered.
 	OverBudget
+
+	// NumOutcomes is one more than the highest Outcome.
+	NumOutcomes
 )
 
 // isRefusal tells whether the outcome names an order that goes wrong.
