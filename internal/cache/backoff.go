@@ -29,7 +29,7 @@ func (n *node) suspectRejection(p *pod) {
 	n.maybeRejected[p.uid] = p.signature
 }
 
-// ConfirmRejection ends the doubt over a pod for which DeletePod returned true.
+// ConfirmRejection records why a pod left for which DeletePod returned true.
 // If the kubelet rejected it, equivalent pods stay off the node until the node's
 // zones change or a back-off ends.
 func (c *Cache) ConfirmRejection(nodeName string, uid types.UID, rejected bool) {
@@ -54,8 +54,8 @@ func (c *Cache) ConfirmRejection(nodeName string, uid types.UID, rejected bool) 
 	})
 }
 
-// liftBackOffs is for when the node's zones change, since the new NRT most likely
-// includes whatever we had missed.
+// liftBackOffs ends all back-offs. Call it when the node's zones change, since the
+// new NRT most likely includes whatever the scheduler had missed.
 func (n *node) liftBackOffs() { n.backOffs, n.maybeRejected = nil, nil }
 
 // activeBackOffs returns the keys of the demands that must stay off the node for now.
@@ -68,7 +68,7 @@ func (n *node) activeBackOffs(now time.Time) []string {
 		if n.holdsUntil(b.until, now) {
 			keys = append(keys, key)
 		} else if !n.holdsUntil(b.until.Add(maxBackOff), now) {
-			// Until now it was remembered, so that another rejection would double it.
+			// An ended back-off is kept this long, so that another rejection doubles it.
 			delete(n.backOffs, key)
 		}
 	}

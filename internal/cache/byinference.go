@@ -38,11 +38,11 @@ func (byInference) onNRT(n *node, previous receivedNRT) {
 func (byInference) onPod(n *node, p *pod, isNew bool) bool {
 	switch {
 	case isNew && p.reservedHere:
-		return false // It is younger than the NRT.
+		return false // The pod was reserved after the NRT arrived.
 	case isNew:
 		n.apply(p, countsArrived) // The pod watch may be behind the NRT.
 	case p.hasEnded():
-		n.apply(p, mayBeOutOfCounts) // Likewise.
+		n.apply(p, mayBeOutOfCounts) // The pod watch may be behind here too.
 	}
 	return n.infer()
 }
@@ -66,7 +66,7 @@ func (byInference) describe(n *node) []fit.Pod {
 			d.Releases = []orders.Release{{Unplaced: p.signature.Demand, When: p.endWindow()}}
 		}
 		// Counts can be off. If they have no room for a pod that we know to be
-		// admitted, that must not pass for an impossible order of events.
+		// admitted, that must not be taken for an impossible order of events.
 		if d.Admission != nil {
 			d.Admission.Admitted = false
 		}
@@ -75,38 +75,38 @@ func (byInference) describe(n *node) []fit.Pod {
 	return pods
 }
 
-// infer resolves what doubts it can, and tells whether it resolved any.
+// infer works out which of the unresolved pods the counts include, and tells whether it resolved any.
 func (n *node) infer() (learnt bool) {
 	// Pods that ran long before we looked go first, which leaves few sets to try.
 	learnt = n.inferByTime(func(p *pod) bool { return p.missedEvents })
 
-	doubts := podsThat(n.pods, (*pod).inDoubt)
-	if len(doubts) == 0 {
+	unresolved := podsThat(n.pods, (*pod).isUnresolved)
+	if len(unresolved) == 0 {
 		return learnt
 	}
 	switch {
-	case n.inferByFingerprint(doubts):
+	case n.inferByFingerprint(unresolved):
 	case n.inferByTotals():
 		n.inferByTime(func(p *pod) bool { return !n.counts().traces(p) })
 	default:
 		n.inferByTime(func(*pod) bool { return true })
 	}
-	return learnt || slices.ContainsFunc(doubts, func(p *pod) bool { return !p.inDoubt() })
+	return learnt || slices.ContainsFunc(unresolved, func(p *pod) bool { return !p.isUnresolved() })
 }
 
 // inferByFingerprint looks for the sets of pods that give the NRT's fingerprint,
 // and tells whether it found one that it trusts.
-func (n *node) inferByFingerprint(doubts []*pod) bool {
+func (n *node) inferByFingerprint(unresolved []*pod) bool {
 	counts := n.counts()
 	if counts.Fingerprint == "" {
 		return false
 	}
 	exclusiveOnly := cmp.Or(n.cache.options.FingerprintMethod, counts.FingerprintMethod) == nrt.FingerprintExclusive
 	fingerprinted := func(p *pod) bool { return !exclusiveOnly || counts.traces(p) }
-	sure, doubts := podsThat(n.reportedPods(), fingerprinted), podsThat(doubts, fingerprinted)
+	sure, unresolved := podsThat(n.reportedPods(), fingerprinted), podsThat(unresolved, fingerprinted)
 
 	fingerprint := podfingerprint.NewFingerprint(len(n.pods))
-	in, out, found := match(doubts, inOrderOfArrival, func(set []*pod) bool {
+	in, out, found := match(unresolved, inOrderOfArrival, func(set []*pod) bool {
 		fingerprint.Reset(len(n.pods))
 		for _, p := range slices.Concat(sure, set) {
 			_ = fingerprint.Add(p.namespace, p.name) // It cannot fail.
@@ -130,7 +130,7 @@ func (n *node) inferByFingerprint(doubts []*pod) bool {
 			n.apply(p, inferredIn)
 		}
 	}
-	if len(in)+len(out) < len(doubts) {
+	if len(in)+len(out) < len(unresolved) {
 		// A fingerprint is made of names, so it cannot tell a pod from the one that replaced it.
 		n.inferByTotals()
 	}
@@ -142,24 +142,24 @@ func (n *node) inferByFingerprint(doubts []*pod) bool {
 // and tells whether it found one.
 func (n *node) inferByTotals() bool {
 	counts, sure := n.counts(), n.reportedPods()
-	doubts := podsThat(n.pods, func(p *pod) bool { return p.inDoubt() && counts.traces(p) })
-	in, out, found := match(doubts, allOrNone, func(set []*pod) bool {
+	unresolved := podsThat(n.pods, func(p *pod) bool { return p.isUnresolved() && counts.traces(p) })
+	in, out, found := match(unresolved, allOrNone, func(set []*pod) bool {
 		return !slices.ContainsFunc(counts.surplus(slices.Concat(sure, set)), func(amount int64) bool { return amount != 0 })
 	})
 	if !found {
 		return false
 	}
-	// The unexplained use may have belonged to a pod that we never saw, and that
-	// has since given way to one of the same size. The totals would then call the
-	// new pod missing from this NRT and from every later one. So if the NRT is late
-	// enough to include such a pod, the unexplained use is taken to be that pod's.
+	// The unexplained use may have belonged to a pod that we never saw, which a new pod of
+	// the same size has since replaced. The totals would then match without the new pod, in
+	// this NRT and in every later one, and it would stay charged for good. So if the NRT is
+	// recent enough to include the new pod, the unexplained use is taken to be that pod's.
 	if n.inferByTime(func(p *pod) bool { return !p.hasEnded() && slices.Contains(out, p) && counts.couldBeUnexplained(p) }) {
 		n.unexplained = nil
 	}
 	for _, p := range out {
 		n.apply(p, inferredOut)
 	}
-	// Sums can agree by chance, so a pod must also have been there to be counted.
+	// Sums can agree by chance, so a pod counts as included only if it came before the NRT.
 	for _, p := range in {
 		present := p.notAdmittedBefore < n.nrt.arrived
 		if p.missedEvents {

@@ -44,7 +44,7 @@ type Options struct {
 	// name: nrt.FingerprintAll or nrt.FingerprintExclusive.
 	FingerprintMethod string
 
-	// Ours tells this scheduler's profiles from others. If nil, all pods are foreign.
+	// Ours tells whether a name is one of this scheduler's profiles. If nil, all pods are foreign.
 	Ours func(schedulerName string) bool
 	// Observes, if set, tells which of our profiles refuse no node. A rejection of
 	// their pods starts no back-off.
@@ -76,8 +76,8 @@ type Cache struct {
 	started bool
 	// now advances with each thing that the cache learns or does.
 	now orders.Tick
-	// reserved has where we placed each pod, until the pod watch shows it bound.
-	// That is more than one node only after a binding whose outcome is unknown.
+	// reserved has the nodes on which we placed each pod, until the pod watch shows it bound.
+	// A pod has more than one only after a binding whose outcome is unknown.
 	reserved map[types.UID][]*node
 	// kept has the node that is kept for each of some pods.
 	kept map[types.UID]*node
@@ -127,7 +127,7 @@ func (c *Cache) View(nodeName string) *fit.NodeView {
 func (c *Cache) SignatureOf(pod *v1.Pod) (*fit.Signature, error) { return c.signatures.Of(pod) }
 
 // chargeFor returns the signature to charge for a pod, or nil if it is not pinned.
-// An invalid alignment stops only our own scheduling, so it makes no difference here.
+// It ignores an invalid alignment annotation, since another scheduler may still bind such a pod.
 func (c *Cache) chargeFor(pod *v1.Pod) *fit.Signature {
 	if signature, _ := c.SignatureOf(pod); signature != nil && signature.Demand.Pinned() {
 		return signature

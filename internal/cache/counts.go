@@ -15,7 +15,7 @@ type counts struct {
 
 func (n *node) counts() counts { return counts{n.nrt.Snapshot, n.unexplained} }
 
-// traces tells whether a pod leaves a trace in the counts.
+// traces tells whether a pod holds anything that the counts would show.
 func (c counts) traces(p *pod) bool {
 	return p.signature != nil && slices.ContainsFunc(c.Machine.Listed(p.signature.Demand), func(amount int64) bool { return amount > 0 })
 }
@@ -52,8 +52,8 @@ func (c counts) couldBeUnexplained(p *pod) bool {
 }
 
 // noteUnexplained remembers the use in the previous NRT that no pod accounts for,
-// such as that of a static pod with no mirror. Without it no sum would ever come
-// out even. If some pod was still in doubt, the older figure stands.
+// such as that of a static pod with no mirror. Otherwise no set of pods would
+// ever add up to the counts. If some pod was still unresolved, the older figure stands.
 func (n *node) noteUnexplained(previous receivedNRT) {
 	if previous.Snapshot == nil || previous.Snapshot.Exact {
 		n.unexplained = nil

@@ -27,9 +27,9 @@ type row struct {
 	node atomic.Pointer[v1.Node]
 	// view is nil in a retired row.
 	view atomic.Pointer[fit.NodeView]
-	// passes has those of the view's verdicts that are no refusals. For an instant
-	// after a change it may have those of the last view, as if they had been asked for
-	// just before it. A refusal may not: its pod would wait for a change that is over.
+	// passes caches the view's verdicts that let a pod through. For an instant after a
+	// change it may still have the previous view's, which is harmless: Reserve checks
+	// again. Refusals are not cached, since a stale one would miss its wake-up.
 	passes fit.Memo
 }
 
@@ -71,7 +71,7 @@ func probe(rows []row, obj *v1.Node) (r *row, found bool) {
 	}
 }
 
-// rebuildDirectory drops the retired rows, and leaves two of three rows empty.
+// rebuildDirectory drops the retired rows, and leaves two thirds of the table empty.
 func (c *Cache) rebuildDirectory() {
 	var listed []*node
 	for n := range c.all() {

@@ -14,8 +14,8 @@ func (n *node) forgetEnded() {
 	if !slices.ContainsFunc(n.pods, (*pod).hasEnded) {
 		return
 	}
-	// On a node with no NRT, or with a dead publisher, such pods would pile up. They
-	// are dropped, at the price of no longer knowing where the live ones are.
+	// On a node with no NRT, or with a dead publisher, influential ended pods would pile up.
+	// They are dropped, at the price of no longer knowing the zones of the assumed pods.
 	influential := n.influentialEnded()
 	if len(influential) > maxInfluential || len(influential) > 0 && n.nrt.Snapshot == nil {
 		for _, p := range n.pods {

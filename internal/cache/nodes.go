@@ -22,11 +22,11 @@ type node struct {
 	object *v1.Node
 	row    *row
 	nrt    receivedNRT
-	// setAside has the latest NRT instead, while that does not count: its owner is gone, or
-	// is another Node object. That may be a new Node which the watch has yet to show.
+	// setAside holds the latest NRT, in place of nrt, while its owner is not this Node object.
+	// The owner may be gone, or may be a new Node that the watch has yet to show.
 	setAside *receivedNRT
 	// unexplained is the use, in another publisher's counts, that no pod accounts
-	// for. It goes by resource name.
+	// for. Its keys are resource names.
 	unexplained map[string]int64
 
 	// pods are in the order in which they came to the node.
@@ -36,7 +36,7 @@ type node struct {
 	keptFor   []types.UID
 	keptUntil time.Time
 
-	// backOffs goes by Demand.Key.
+	// The keys of backOffs are those of Demand.Key.
 	backOffs map[string]*backOff
 	// maybeRejected has our pods that left unadmitted, until we know why.
 	maybeRejected map[types.UID]*fit.Signature
@@ -74,13 +74,14 @@ func (c *Cache) SetNode(obj *v1.Node) {
 // DeleteNode records that a node is gone.
 func (c *Cache) DeleteNode(name string) { c.update(name, (*node).forgetObject) }
 
-// forgetObject drops the Node, and what no later one of its name may inherit.
+// forgetObject drops the Node, and whatever a later Node of the same name must not inherit.
 func (n *node) forgetObject() {
 	switch {
 	case !n.nrt.deleted.IsZero():
 		n.forgetNRT()
 	case n.object != nil && n.nrt.Owner != "":
-		// The scheduler may hear of the next Node a moment before the cache does.
+		// The scheduler may see the next Node a moment before the cache does, and must not
+		// get the old one's zones for it.
 		n.putAside(n.nrt)
 	}
 	n.setObject(nil)
@@ -110,7 +111,7 @@ func newSince(obj *v1.Node) time.Time {
 	return obj.CreationTimestamp.Time
 }
 
-// holdsUntil tells whether end is still to come. If it is, the view is made again then.
+// holdsUntil tells whether end is still to come. If it is, it has the view rebuilt at that time.
 func (n *node) holdsUntil(end, now time.Time) bool {
 	if !now.Before(end) {
 		return false

@@ -27,8 +27,8 @@ type pod struct {
 	static     bool
 	// foreign is set unless one of our profiles scheduled the pod.
 	foreign bool
-	// reservedHere is set if this process placed the pod. Only then do we know a
-	// time before its admission that holds however far the pod watch lags.
+	// reservedHere is set if this process placed the pod. Only then is
+	// notAdmittedBefore certain, however far the pod watch lags.
 	reservedHere bool
 
 	// podState changes only through node.apply.

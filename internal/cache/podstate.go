@@ -18,8 +18,8 @@ import (
 //	 nrtOmits, pod is running ▼   │ nrtLists
 //	                      maybeReported
 //
-// Other publishers give only counts, so each step passes through a doubt, which
-// lasts until the cache has inferred the answer:
+// Other publishers give only counts, so each step passes through an unresolved
+// state, which lasts until the cache has inferred the answer:
 //
 //	          countsArrived               inferredIn
 //	unreported ──────────> maybeReported ───────────> reported
@@ -153,10 +153,10 @@ func (s podState) after(e event, now orders.Tick) podState {
 	case seenEnded:
 		s.ended = min(s.ended, now)
 	case foundLate:
-		// Its admission may precede all that we have seen.
+		// The pod's admission may precede all that we have seen.
 		s.missedEvents, s.notAdmittedBefore = true, 0
 	case foundTerminating:
-		// So may its deletion.
+		// The pod's deletion may precede all that we have seen.
 		if !s.isTerminating() {
 			s.terminating = 0
 		}
@@ -169,8 +169,8 @@ func (s podState) after(e event, now orders.Tick) podState {
 		if wasIncluded && s.isLeaving() {
 			s.report = released
 		} else if wasIncluded {
-			// Most likely it has exited, and the pod watch is about to say so. Until
-			// then it may still be there, and we no longer know where.
+			// Most likely the pod has exited, and the pod watch is about to say so. Until
+			// then it may still be running, and we no longer know in which zone.
 			s.report, s.missedEvents = maybeReported, true
 		}
 
@@ -209,8 +209,8 @@ func (s podState) isLeaving() bool     { return s.isTerminating() || s.hasEnded(
 // isAssumed tells whether the pod's admission may be missing from the NRT.
 func (s podState) isAssumed() bool { return s.report == unreported || s.report == maybeReported }
 
-// inDoubt tells whether it is open if the NRT includes the pod.
-func (s podState) inDoubt() bool { return s.report == maybeReported || s.report == maybeReleased }
+// isUnresolved tells whether the cache has yet to infer if the NRT includes the pod.
+func (s podState) isUnresolved() bool { return s.report == maybeReported || s.report == maybeReleased }
 
 // admissionWindow is when the kubelet decided on the pod.
 func (s podState) admissionWindow() orders.Window {

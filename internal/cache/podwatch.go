@@ -13,8 +13,8 @@ import (
 // that order is the evidence for what happened before what.
 func (c *Cache) SetPod(obj *v1.Pod) { c.setPod(obj, false) }
 
-// SetListedPod is SetPod for a pod from the list that follows a broken watch. Its
-// place in the list says nothing, and the list lacks the pods that came and went
+// SetListedPod is SetPod for a pod from the list that follows a broken watch. The list's
+// order is no evidence, and the list lacks the pods that came and went
 // during the gap.
 func (c *Cache) SetListedPod(obj *v1.Pod) { c.setPod(obj, true) }
 
@@ -73,7 +73,7 @@ func (n *node) discover(obj *v1.Pod, listed bool) *pod {
 	return p
 }
 
-// wasScheduled tells a pod that was bound from one created with a node name.
+// wasScheduled tells whether a scheduler bound the pod, as opposed to its being created with a node name.
 func wasScheduled(obj *v1.Pod) bool {
 	return slices.ContainsFunc(obj.Status.Conditions, func(c v1.PodCondition) bool {
 		return c.Type == v1.PodScheduled && c.Status == v1.ConditionTrue
@@ -147,7 +147,7 @@ func (c *Cache) DeletePod(obj *v1.Pod) (maybeRejected bool) {
 
 func (c *Cache) endPod(obj *v1.Pod) {
 	uid, _ := podinfo.KubeletUID(obj)
-	// The watch may lose a reserved pod without ever showing it bound.
+	// A reserved pod may leave the watch without ever showing up as bound.
 	for _, n := range append(c.reserved[uid], c.find(obj.Spec.NodeName)) {
 		if n == nil {
 			continue
@@ -162,7 +162,7 @@ func (c *Cache) endPod(obj *v1.Pod) {
 }
 
 // podChanged publishes the node if the change to a pod can have touched its view.
-// Most pods are not pinned, and their comings and goings cost no new view.
+// Most pods are not pinned, so adding or removing them needs no new view.
 func (n *node) podChanged(p *pod, isNew bool) {
 	if !n.cache.started {
 		return

@@ -11,12 +11,12 @@ import (
 	"github.com/numafit/numafit/internal/model/orders"
 )
 
-// ReserveIf charges a pod to a node, provided that the node still has the view by
-// which the caller judged the pod. If it returns false, judge the pod again.
-func (c *Cache) ReserveIf(judged *fit.NodeView, obj *v1.Pod, signature *fit.Signature, nodeName string) bool {
+// ReserveIf charges a pod to a node, provided that the node still has the view against
+// which the caller checked the pod. If it returns false, check the pod again.
+func (c *Cache) ReserveIf(checked *fit.NodeView, obj *v1.Pod, signature *fit.Signature, nodeName string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.View(nodeName) != judged {
+	if c.View(nodeName) != checked {
 		return false
 	}
 	c.reserve(obj, signature, nodeName)
@@ -91,13 +91,13 @@ type FailedBinding struct {
 	Namespace, Name string
 	UID             types.UID
 	Node            string
-	// at tells this failure from a later one of the same pod.
+	// at distinguishes this failure from a later one of the same pod.
 	at orders.Tick
 }
 
 // Unreserve records that a reserved pod was not bound, as far as the scheduler
 // can tell. It leaves a pod that is known to be bound alone. The caller must
-// confirm what it returns.
+// read each returned pod from the API server, and call ConfirmBinding.
 func (c *Cache) Unreserve(uid types.UID, nodeName string) []FailedBinding {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -126,7 +126,7 @@ func (c *Cache) ConfirmBinding(b FailedBinding, current *v1.Pod) {
 	case p == nil || p.failed != b.at:
 		// The watch was quicker, or the read may be older than a later binding.
 	case current == nil || current.UID != b.UID:
-		// It may have run for a moment, and moved other pods.
+		// The pod is gone, but it may have run for a moment, and so changed where other pods landed.
 		c.endPod(&v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: b.UID}})
 	case current.Spec.NodeName == "":
 		n.settle(p, foundUnbound)
@@ -137,8 +137,8 @@ func (c *Cache) ConfirmBinding(b FailedBinding, current *v1.Pod) {
 	}
 }
 
-// settle tells a reserved pod what became of its binding. It returns the binding
-// if that has just become a matter for a live read.
+// settle records what became of a reserved pod's binding. It returns the binding
+// if a live read is now needed to tell whether it was stored.
 func (n *node) settle(p *pod, e event) []FailedBinding {
 	c := n.cache
 	c.tick()
@@ -157,4 +157,14 @@ func (n *node) settle(p *pod, e event) []FailedBinding {
 		n.publish()
 	}
 	return nil
+}
+
+// Anchor ties a pod that another process placed to the zones of its DRA devices, as
+// its signature would have done if it had been reserved here.
+func (c *Cache) Anchor(nodeName string, uid types.UID, anchors []orders.Anchor) {
+	c.update(nodeName, func(n *node) {
+		if p := n.pod(uid); p != nil && p.signature != nil {
+			p.signature = p.signature.Anchored(anchors)
+		}
+	})
 }

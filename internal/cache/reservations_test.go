@@ -59,7 +59,7 @@ func TestThePodWatchCanTellTheTruthFirst(t *testing.T) {
 	f.Want(fit.None, 6)
 }
 
-func TestARetryDoesNotEndTheDoubtOverAnEarlierBinding(t *testing.T) {
+func TestARetryLeavesAnEarlierBindingUnconfirmed(t *testing.T) {
 	f, pod, first := failBinding(t)
 	signature := f.Question(pod).Signature
 	f.Reserve(pod, signature, "elsewhere")
@@ -96,7 +96,7 @@ func TestANodeIsKeptUntilEachMemberIsReservedOrTimeIsUp(t *testing.T) {
 	f.Want(fit.None, 1)
 }
 
-func TestABindingThatWasNotSentEndsNoDoubtOverAnEarlierOne(t *testing.T) {
+func TestABindingThatWasNotSentLeavesAnEarlierOneUnconfirmed(t *testing.T) {
 	f, pod, _ := failBinding(t)
 	f.Reserve(pod, f.Question(pod).Signature, fixture.NodeName)
 	f.ConfirmBinding(f.Withdraw(pod.UID, fixture.NodeName)[0], pod)

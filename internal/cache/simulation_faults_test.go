@@ -16,7 +16,7 @@ import (
 
 // Bindings whose outcome is unknown.
 
-type bindingInDoubt struct {
+type unconfirmedBinding struct {
 	cache.FailedBinding
 	pod *v1.Pod
 }
@@ -49,12 +49,12 @@ func (w *world) failBinding(pod *v1.Pod) {
 	w.log("unreserve %s", pod.UID)
 	w.tally["failed binding"]++
 	for _, failed := range w.cache.Unreserve(pod.UID, fixture.NodeName) {
-		w.doubts = append(w.doubts, bindingInDoubt{failed, pod})
+		w.unconfirmed = append(w.unconfirmed, unconfirmedBinding{failed, pod})
 	}
 }
 
 func (w *world) confirmBinding() {
-	d, ok := take(w.rand, &w.doubts)
+	d, ok := take(w.rand, &w.unconfirmed)
 	if !ok {
 		return
 	}

@@ -98,7 +98,7 @@ func (w *world) checkDecided() {
 	for _, template := range w.templates {
 		pod := pods.New("probe", template...)
 		if signature, _ := w.cache.SignatureOf(pod); signature != nil {
-			w.tally["judged on a crowded node"]++
+			w.tally["checked on a crowded node"]++
 			if verdict := w.cache.View(fixture.NodeName).Check(fit.Question{Signature: signature}); verdict.HitLimit() {
 				w.fail("tight", "%s: %s", fixture.Describe(pod), verdict.Message)
 			}

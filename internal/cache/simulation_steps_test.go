@@ -118,7 +118,7 @@ func (w *world) restart() {
 	}
 	w.loseSizes(w.live)
 	w.hearOfKubelet(w.latest)
-	w.informed, w.doubts = slices.Clone(w.live), nil
+	w.informed, w.unconfirmed = slices.Clone(w.live), nil
 	w.cacheAt, w.snapshots, w.reserved, w.waiting, w.woken = len(w.events), nil, nil, nil, sets.New[types.UID]()
 	w.waitlist = waitlist.New(waitlist.Options{View: func(name string) *fit.NodeView { return w.cache.View(name) }, Clock: w.waitlistClock})
 	w.cache = w.freshCache(w.waitlist.Changed)
@@ -333,7 +333,7 @@ func (w *world) publish(topology *v1alpha2.NodeResourceTopology) {
 // drain lets everything but the updater catch up.
 func (w *world) drain() {
 	w.startKubelet()
-	for len(w.doubts)+len(w.reserved)+len(w.arrived)+len(w.reports)+len(w.stopping) > 0 || min(w.cacheAt, w.kubeletAt) < len(w.events) {
+	for len(w.unconfirmed)+len(w.reserved)+len(w.arrived)+len(w.reports)+len(w.stopping) > 0 || min(w.cacheAt, w.kubeletAt) < len(w.events) {
 		fixture.Pick(w.rand, w.bind, w.confirmBinding, w.kubeletReads, w.kubeletAdmits, w.kubeletReports, w.kubeletStops, w.deliverPod)()
 		w.checkPrompt()
 	}

@@ -75,7 +75,7 @@ type world struct {
 	waitlist      *waitlist.List
 	cacheAt       int
 	informed      []*v1.Pod
-	doubts        []bindingInDoubt
+	unconfirmed   []unconfirmedBinding
 	snapshots     []*v1alpha2.NodeResourceTopology
 	reserved      []*v1.Pod
 	waiting       []*v1.Pod
@@ -130,7 +130,7 @@ func (w *world) newPod() *v1.Pod {
 		}
 	}
 	// A kubelet does not admit a pod while it still has its namesake.
-	for _, d := range w.doubts {
+	for _, d := range w.unconfirmed {
 		used.Insert(d.pod.Name)
 	}
 	for _, pod := range w.Kubelet.Pods() {

@@ -2,19 +2,19 @@ package cache
 
 import "slices"
 
-// maxDoubts is the number of pods up to which match tries every subset.
-const maxDoubts = 6
+// maxUnresolved is the number of pods up to which match tries every subset.
+const maxUnresolved = 6
 
-// match tests subsets of the pods in doubt: all of them if the pods are few, or
+// match tests subsets of the unresolved pods: all of them if the pods are few, or
 // else the likely ones. It returns the pods that are in every subset that
 // passes, and those that are in none.
-func match(doubts []*pod, likely func([]*pod) [][]*pod, passes func([]*pod) bool) (in, out []*pod, found bool) {
+func match(unresolved []*pod, likely func([]*pod) [][]*pod, passes func([]*pod) bool) (in, out []*pod, found bool) {
 	subsets := likely
-	if len(doubts) <= maxDoubts {
+	if len(unresolved) <= maxUnresolved {
 		subsets = everySubset
 	}
-	in, out = slices.Clone(doubts), slices.Clone(doubts)
-	for _, set := range subsets(doubts) {
+	in, out = slices.Clone(unresolved), slices.Clone(unresolved)
+	for _, set := range subsets(unresolved) {
 		if passes(set) {
 			found = true
 			in = slices.DeleteFunc(in, func(p *pod) bool { return !slices.Contains(set, p) })

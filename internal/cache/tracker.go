@@ -19,8 +19,8 @@ type tracker interface {
 	// onPod follows the arrival of a pod, or a change to it. It tells whether that
 	// revealed something about any pod.
 	onPod(n *node, p *pod, isNew bool) (learnt bool)
-	// needsEnded tells whether an ended pod must be remembered for the sake of the
-	// NRT. newer is how many ended pods came to the node after it.
+	// needsEnded tells whether an ended pod must be remembered because an NRT may
+	// still include it. newer is how many ended pods came to the node after it.
 	needsEnded(p *pod, newer int) bool
 	// describe returns the pods for the node's view.
 	describe(n *node) []fit.Pod
@@ -39,7 +39,7 @@ func (n *node) tracker() tracker {
 	return t
 }
 
-// blind learns nothing. The node's pods stay unreported until it gets an NRT.
+// blind is for a node without an NRT, and learns nothing. The node's pods stay unreported until it gets an NRT.
 type blind struct{}
 
 func (blind) onNRT(*node, receivedNRT)     {}
@@ -48,7 +48,7 @@ func (blind) needsEnded(*pod, int) bool    { return false }
 func (blind) describe(*node) []fit.Pod     { return nil }
 
 // passthrough keeps another tracker's findings out of the verdicts, so that pods
-// are judged by the latest NRT alone. Preemption and the metrics still use them.
+// are checked against the latest NRT alone. Preemption and the metrics still use them.
 type passthrough struct{ tracker }
 
 func (t passthrough) describe(n *node) []fit.Pod {

@@ -7,8 +7,8 @@ import (
 )
 
 // Unseen returns, by node, the pods that an NRT lists and the pod watch has never
-// shown. No watch will ever tell whether such a pod has ended or is yet to show
-// up, so its room stays taken until the caller has found out.
+// shown. Such a pod has either ended or is yet to show up, and no watch will say
+// which. So its room stays taken until the caller has found out.
 //
 // These pods existed before the call. So if a later read from the API server
 // lacks one, it has ended.

@@ -21,7 +21,7 @@ func nodeAt(kubeletVersion string) *v1.Node {
 func podLevel(pod *v1.Pod) { pod.Spec.Resources = pod.Spec.Containers[0].Resources.DeepCopy() }
 
 // Kubelets before 1.34 pin the containers of a pod with spec.resources, and later ones do not.
-func TestANodeIsJudgedByTheVersionThatItHasNow(t *testing.T) {
+func TestANodeIsCheckedByTheVersionThatItHasNow(t *testing.T) {
 	f := fixture.New(t, cache.Options{}, 8, 8)
 	f.SetNode(nodeAt("v1.33.4-eks-1234"))
 	f.Publish()

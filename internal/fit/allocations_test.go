@@ -10,7 +10,7 @@ import (
 )
 
 // The race detector makes pools drop what they hold, so this cannot run under it.
-func TestANodeWithNoPendingEventsIsJudgedWithoutAllocating(t *testing.T) {
+func TestANodeWithNoPendingEventsIsCheckedWithoutAllocating(t *testing.T) {
 	f := busyNode(t, 4, kubelet.PolicySingleNUMANode, 0)
 	questions, i := manyQuestions(t, f), 0
 	for _, q := range questions {

@@ -16,8 +16,8 @@ const maxPossibleStates = 64
 // Test tells whether some pods fit a view.
 type Test func(*NodeView) *Verdict
 
-// Confirms tells whether a refusal that test gave for this view will still stand once
-// the node's NRT has caught up, whatever the order of its pending events was.
+// Confirms tells whether test, which refused this view, will still refuse the node once
+// its NRT has caught up, whatever the order of the pending events was.
 func (v *NodeView) Confirms(refusal *Verdict, test Test, budget *orders.Budget) bool {
 	switch {
 	case refusal.Cause == OverBudget:

@@ -77,12 +77,12 @@ func (v *NodeView) precheck(s *Signature) *Verdict {
 	return nil
 }
 
-// decide judges a pod by the room in the node's zones.
+// decide checks a pod against the room in the node's zones.
 func (v *NodeView) decide(q *Question) Finding {
 	h, pod := &v.history, q.Signature.Pod
 
 	// 1. Try the likeliest order of events, which is the only one if none is
-	// pending. A refusal here is the one that will still hold after the next NRT.
+	// pending. A refusal from here is the best to report, as it should outlast the next NRT.
 	state, overBudget := v.likelyState(q.Budget)
 	if overBudget {
 		return overBudgetFinding
@@ -121,9 +121,9 @@ func (v *NodeView) decide(q *Question) Finding {
 // freeOnly keeps work that only affects a score from using up the attempt's budget.
 var freeOnly = orders.FreeOnly()
 
-// allowForExits lowers a score if the pod would be rejected should some running pod
-// exit just before it, which nothing would announce, or if that is too much work to
-// tell. It is no reason to refuse a node, since the pod may have no better one.
+// allowForExits lowers a score if the unannounced exit of a running pod could get this
+// pod rejected, or if that is too much work to tell. The risk is no reason to refuse
+// the node, since the pod may have no better one.
 func (v *NodeView) allowForExits(q *Question, state *numa.State, points int64) int64 {
 	result, harmful := orders.SurvivesAnyExit(v.Snapshot.Machine, state, q.Signature.Pod, v.running, freeOnly)
 	if result.Outcome == orders.Fits {
@@ -161,8 +161,8 @@ func (v *NodeView) place(q *Question, state *numa.State) Finding {
 	return f
 }
 
-// markUnresolvable notes on a refusal whether the idle node would refuse the pod too.
-// Anchors do not count, since a pod can land on a busy node where it cannot on an idle one.
+// markUnresolvable notes on a refusal whether the idle node would refuse the pod too. It
+// ignores anchors, since only a busy node may push the pod into the zone that they name.
 func (v *NodeView) markUnresolvable(q *Question, refusal Finding) Finding {
 	if refusal.Cause == OverBudget {
 		return refusal

@@ -16,7 +16,8 @@ import (
 // It tries emptying each zone first, and returns the shortest list. Where the NRT
 // does not say which zones pods are in, every pod that may end is in the way.
 func (v *NodeView) InTheWay(q Question, mayEnd func(types.UID) bool) (pods []types.UID, ok bool) {
-	// A back-off or an assumed pod passes with time. Any other early verdict stands.
+	// On a node with an NRT, a refusal from precheck is ignored: a back-off or an assumed
+	// pod is gone by the time that the node has drained.
 	if verdict := v.precheck(q.Signature); verdict != nil && (v.Snapshot == nil || verdict.Fits()) {
 		return nil, verdict.Fits()
 	}
@@ -55,7 +56,7 @@ func (v *NodeView) InTheWay(q Question, mayEnd func(types.UID) bool) (pods []typ
 		}
 	}
 
-	// fitsAfter returns how many pods have to end, in the given order, if at most limit do.
+	// fitsAfter returns how many pods have to end, in the given order, or false if that is more than limit.
 	var state numa.State
 	fitsAfter := func(order []*Pod, limit int) (int, bool) {
 		state.CopyFrom(&start)

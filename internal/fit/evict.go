@@ -9,14 +9,14 @@ import (
 	"github.com/numafit/numafit/internal/model/orders"
 )
 
-// evictionTick is when supposed evictions happen: after everything seen so far,
+// evictionTick is when hypothetical evictions happen: after everything seen so far,
 // and before the turns of a pod group's members and the pod in question.
 const evictionTick = orders.Now - 1<<20
 
-// Eviction is a supposed eviction of some of a node's pods.
+// Eviction is a hypothetical eviction of some of a node's pods.
 type Eviction struct {
 	Victims []types.UID
-	// Aligned is set if a pod that is to get the room minds which zones it lands in.
+	// Aligned is set if a pod that is to get the room cares which zones it lands in.
 	Aligned bool
 	Budget  *orders.Budget
 }
@@ -63,8 +63,8 @@ func (v *NodeView) HidesEvictions() bool {
 }
 
 // without returns the node as it would be if some pods ended now. It also frees the
-// room of the pods that linger. A pod frees nothing unless its zones are known, or
-// make no difference to pods that are not aligned.
+// room of the pods that have ended and still count. A pod whose zones are unknown frees
+// its room only if zones matter neither to the kubelet nor, as aligned says, to the preemptor.
 func (v *NodeView) without(leaves func(*Pod) bool, aligned bool) *NodeView {
 	node, state := v.Node, v.history.State
 	node.Pods = slices.Clone(v.Pods)

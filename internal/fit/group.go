@@ -14,8 +14,8 @@ const maxTurnChecks = 256
 // fit. It never changes.
 //
 // A single pod that fits only after another can simply wait. A group cannot, as it
-// is placed all at once. So if its members fit in only some orders of admission, the
-// group has one of those.
+// is placed all at once. So if its members fit in only some orders of admission, Turns
+// records one such order.
 type Group struct {
 	// start is the node without the members, and together is the node with all of them.
 	start, together *NodeView
@@ -134,7 +134,7 @@ type turnSearch struct {
 	checksLeft int
 	// gaveUp is set once some order was left untried for a limit on the work.
 	gaveUp bool
-	// newcomer is the verdict on the last of members, at its place in the order.
+	// newcomer is the verdict on the member that was added last, at its place in the order.
 	newcomer *Verdict
 }
 

@@ -47,9 +47,10 @@ func (v *NodeView) pinsFor(s *Signature) bool {
 	return v.Snapshot != nil && v.Snapshot.Machine.Wants(s.Demand)
 }
 
-// LandsAnew tells whether a pod that waits for its DRA devices and its CPUs to meet
-// has a new chance since an earlier view: it has come to fit, it lands elsewhere, or
-// its landing has become certain. Given the same view twice, it tells whether the pod fits.
+// LandsAnew is for a pod that waits because its CPUs would not be beside its DRA devices.
+// It tells whether the pod has a new chance since an earlier view: it fits now, it lands
+// elsewhere, or its landing has become certain.
+// Given the same view twice, it tells whether the pod fits.
 func (v *NodeView) LandsAnew(earlier *NodeView, q Question) bool {
 	if fits := v.Check(q).Fits(); !fits || v == earlier || !earlier.Check(q).Fits() {
 		return fits

@@ -2,7 +2,7 @@ package fit
 
 import "sync/atomic"
 
-// memoSize is for how many signatures a Memo remembers a verdict.
+// memoSize is the number of signatures for which a Memo can remember a verdict.
 const memoSize = 32
 
 // Memo remembers one view's verdicts on questions with no nominated pods. The zero
@@ -11,7 +11,7 @@ type Memo struct {
 	bySignature [memoSize]atomic.Pointer[Verdict]
 }
 
-// Recall returns a verdict that will do for the question, or nil.
+// Recall returns a verdict that answers the question, or nil.
 func (m *Memo) Recall(q *Question) *Verdict {
 	v := m.bySignature[q.Signature.id%memoSize].Load()
 	if v == nil || v.signature != q.Signature || v.Cause == Unproven && !q.Quick {

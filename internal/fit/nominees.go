@@ -31,7 +31,7 @@ func (v *NodeView) checkBesideNominees(q Question) *Verdict {
 }
 
 // withNominees returns the view with the admissions of a question's nominated pods,
-// or else the cause for which no other pod may take from the node.
+// or else the cause for which the node is closed to other pods.
 func (v *NodeView) withNominees(q Question) (*NodeView, Cause) {
 	for _, nominee := range q.Nominated {
 		if !v.pinsFor(nominee.Signature) {

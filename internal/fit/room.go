@@ -5,8 +5,8 @@ import (
 	"github.com/numafit/numafit/internal/model/orders"
 )
 
-// A pod fits only if it does in the likeliest order of events. So the room that
-// this order leaves rules out most waiting pods, with no Check for each.
+// A pod that fits in every order of events also fits in the likeliest one. So the
+// room that this order leaves rules out most waiting pods, without a Check for each.
 
 // Need returns what a Room must hold for a pod with the signature to fit.
 func (s *Signature) Need() numa.Need { return s.Demand.Need(s.MinAlignment) }
@@ -26,6 +26,7 @@ func (v *NodeView) Room(budget *orders.Budget) numa.Room {
 // RoomByPreempting is Room once every pod below a priority is gone. The node must
 // have such pods.
 func (v *NodeView) RoomByPreempting(priority int32, budget *orders.Budget) numa.Room {
-	// Evictions free more for a pod whose zones make no difference, and any Room may hold that one.
+	// Evictions free more for a pod that does not care about zones. But no Room rules such
+	// a pod out, so it is enough to count what they free for an aligned one.
 	return v.without(func(p *Pod) bool { return p.isVictimOf(priority) }, true).Room(budget)
 }

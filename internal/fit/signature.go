@@ -37,7 +37,7 @@ func (s *Signature) Key() string {
 	return fmt.Sprintf("%d/%s%s", s.MinAlignment, anchorsKey(s.Anchors), s.Demand.Key())
 }
 
-// MindsZones tells whether the pod can be admitted, and still not be aligned as it asks.
+// MindsZones tells whether the pod cares which zones it gets, so that an admission can still misalign it.
 func (s *Signature) MindsZones() bool { return s.MinAlignment != numa.Split || len(s.Anchors) > 0 }
 
 // Anchored returns the signature with these anchors in place of its own. Anchors

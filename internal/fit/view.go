@@ -30,8 +30,8 @@ type Node struct {
 	OneAtATime bool
 	// BackOffs has the Demand.Key of the pods that are in a rejection back-off here.
 	BackOffs []string
-	// KeptFor has the members of gangs whose bindings to the node failed, after those
-	// of other members were sent. Until they are back, the node takes no other pinned pod.
+	// KeptFor has the gang members whose binding to this node failed while the rest of their
+	// gang was being bound. Until they are reserved again, the node takes no other pinned pod.
 	KeptFor []types.UID
 }
 
@@ -81,9 +81,9 @@ type NodeView struct {
 
 	history orders.History
 	assumed int
-	// unknowable is set if some pod may take room of which the history knows nothing.
+	// unknowable is set if some pod may take room that the history does not account for.
 	unknowable bool
-	// running has what each reported pod holds that is not known to be leaving.
+	// running has the holding of each reported pod that is not known to be leaving.
 	running []*numa.Holding
 
 	// The rest is worked out when first needed, and follows from the above.
@@ -120,7 +120,7 @@ func NewView(node Node) *NodeView {
 func (v *NodeView) mayTakeUnknownRoom(p *Pod) bool {
 	switch machine := v.history.Machine; {
 	case p.Assumed():
-		// The model has a pod rejected while its device plugin is away, but the plugin
+		// The model expects a rejection while the pod's device plugin is down, but the plugin
 		// may be back before the pod's admission.
 		return machine.LacksHealthyDevices(p.Signature.Demand)
 	case p.Holds != nil && p.Holds.Static && !p.Static && p.Signature != nil:
@@ -136,14 +136,14 @@ func (v *NodeView) withHistory(h orders.History) *NodeView {
 	return &NodeView{Node: v.Node, history: h, assumed: v.assumed, unknowable: v.unknowable, running: v.running}
 }
 
-// Reopened returns the view as the pods in KeptFor see it.
+// Reopened returns the view for the pods in KeptFor, to which the node is not closed.
 func (v *NodeView) Reopened() *NodeView {
 	reopened := v.withHistory(v.history)
 	reopened.KeptFor = nil
 	return reopened
 }
 
-// BeforeReserving returns the view by which to check reserved pods again, before they are bound.
+// BeforeReserving returns the view without some reserved pods, so that they can be checked again before they are bound.
 func (v *NodeView) BeforeReserving(uids ...types.UID) *NodeView {
 	node := v.Node
 	node.Pods = slices.DeleteFunc(slices.Clone(v.Pods), func(p Pod) bool { return slices.Contains(uids, p.UID) })

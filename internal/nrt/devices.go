@@ -133,7 +133,7 @@ func deviceCounts(pools []pool, zone int) []count {
 	return counts
 }
 
-// checkPools makes sure that the zones' counts and the pools tell one story.
+// checkPools makes sure that the zones' counts and the pools agree.
 func (zs zones) checkPools(pools []pool) error {
 	slices.SortStableFunc(pools, func(a, b pool) int { return cmp.Compare(a.Resource, b.Resource) })
 	for i, z := range zs {

@@ -49,8 +49,8 @@ func Encode(node string, r *Report) (*v1alpha2.NodeResourceTopology, error) {
 
 type encoder struct{ *Report }
 
-// check covers the faults that would be lost in writing, where reading the
-// object back cannot find them.
+// check finds the faults that encoding would hide, so that decoding the object
+// again could not find them.
 func (e *encoder) check() error {
 	if !slices.IsSortedFunc(e.Zones, func(a, b numa.Zone) int { return cmp.Compare(a.ID, b.ID) }) {
 		return errors.New("the zones are not in ascending order")

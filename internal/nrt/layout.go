@@ -12,7 +12,7 @@ import (
 	"github.com/numafit/numafit/internal/model/numa"
 )
 
-// A zone's CPU layout has one record for each run of like cores:
+// A zone's CPU layout has one record for each run of similar cores:
 //
 //	socket=0 cache=0 threads=0-15/64-79
 //

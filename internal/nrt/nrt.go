@@ -8,6 +8,8 @@
 package nrt
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -114,8 +116,8 @@ type Report struct {
 	SharedDevices  []SharedDevice
 	// Fingerprint is the podfingerprint of all listed pods, or empty for none.
 	Fingerprint string
-	// DevicesLost says that the kubelet has gone since the rest was read. Its
-	// successor starts with no healthy device, so readers count none.
+	// DevicesLost says that the kubelet has stopped since the rest was read. The
+	// next kubelet starts with no healthy device, so readers count none.
 	DevicesLost bool
 	// CountsOnly leaves out Pods: the report cannot say which pods its amounts include.
 	CountsOnly bool
@@ -138,7 +140,7 @@ type Snapshot struct {
 	Machine *numa.Machine
 	State   numa.State
 	// Exact says that Pods is the set of pods that State accounts for.
-	// Otherwise Pods is empty and Fingerprint is the only clue.
+	// Otherwise Pods is empty, and only Fingerprint hints at that set.
 	Exact bool
 	// Pods are in ascending order of UID.
 	Pods []Pod
@@ -160,4 +162,17 @@ type Snapshot struct {
 	// unseenDevices is set by ForNode.
 	unseenDevices []string
 	unmanaged     []unmanagedZone
+}
+
+// Pod returns the snapshot's entry for a pod, or nil if it lists no such pod.
+// A nil snapshot lists none.
+func (s *Snapshot) Pod(uid types.UID) *Pod {
+	if s == nil {
+		return nil
+	}
+	i, found := slices.BinarySearchFunc(s.Pods, uid, func(p Pod, uid types.UID) int { return cmp.Compare(p.UID, uid) })
+	if !found {
+		return nil
+	}
+	return &s.Pods[i]
 }

@@ -15,8 +15,8 @@ import (
 // This file reads the objects of other publishers, which have counts only.
 //
 // nfd-topology-updater and resource-topology-exporter count what the kubelet's managers give out.
-// Koordinator describes the raw hardware, and the NRI resource policies their own pools. To take
-// such counts for a manager's would refuse pods that the kubelet admits, so a manager is assumed
+// Koordinator describes the raw hardware, and the NRI resource policies their own pools. Treating
+// such counts as a kubelet manager's would refuse pods that the kubelet admits, so a manager is assumed
 // only where the object shows it to be on.
 
 const (

@@ -8,7 +8,7 @@ import (
 )
 
 // With the CPU manager off a Machine has no CPUs, since no verdict depends on them.
-// A snapshot keeps what the NRT says of them, for the question of turning it on.
+// A snapshot keeps what the NRT says of them, so that a user can ask what turning it on would do.
 
 // unmanagedZone is one zone's CPUs. Its layout is empty if only their count is known.
 type unmanagedZone struct {

@@ -21,7 +21,7 @@ func TestModelMatchesKubelet(t *testing.T) {
 	covered := coverage{}
 	check(t, 250, 13_000, func(t *rapid.T) {
 		node := gen.WithZonelessDevices(t, gen.Nodes().Draw(t, "node"))
-		drive(t, newJudge(t, node.Machine, node.Config), node, covered)
+		drive(t, newTwin(t, node.Machine, node.Config), node, covered)
 	})
 	t.Log("\n" + covered.String())
 	if replaying || t.Failed() {
@@ -38,47 +38,47 @@ func TestModelMatchesKubelet(t *testing.T) {
 }
 
 // drive takes a node through random admissions, container starts, removals and changes of device health.
-func drive(t *rapid.T, j *judge, node gen.Node, covered coverage) {
+func drive(t *rapid.T, tw *twin, node gen.Node, covered coverage) {
 	// A panic ends the kubelet, so the last pod that should cause one waits until all else is done.
 	var deadly *v1.Pod
 	for i := range 2 * rapid.IntRange(1, 30).Draw(t, "steps") {
-		running := j.Pods()
+		running := tw.Pods()
 		anyPod := func() *v1.Pod { return running[rapid.IntRange(0, len(running)-1).Draw(t, "pod")] }
 		switch step := rapid.Uint16().Draw(t, "step") % 16; {
 		case step >= 14 && len(running) > 0:
-			j.remove(anyPod())
+			tw.remove(anyPod())
 			covered["step: removal"]++
 		case step >= 12 && len(running) > 0:
-			j.start(anyPod())
+			tw.start(anyPod())
 			covered["step: container start"]++
 		case step == 11 && len(node.Machine.Devices) > 0:
 			d := rapid.SampledFrom(node.Machine.Devices).Draw(t, "device")
-			if err := j.SetHealthy(d.Resource, d.ID, rapid.IntRange(0, 3).Draw(t, "health") == 3); err != nil {
+			if err := tw.SetHealthy(d.Resource, d.ID, rapid.IntRange(0, 3).Draw(t, "health") == 3); err != nil {
 				t.Fatal(err)
 			}
-			j.look()
+			tw.look()
 			covered["step: device health"]++
 		default:
-			dra := !j.seen.Machine.Settings().Features.NoDRAExtendedResources
+			dra := !tw.seen.Machine.Settings().Features.NoDRAExtendedResources
 			pod := node.UnusualPods(fmt.Sprint("pod", i), dra).Draw(t, "admit")
-			result := j.admit(pod.Pod)
-			covered.admission(j, pod.Pod)
-			if refusal := j.verdict.Refusal; refusal.Rule == numa.RuleKubeletCrash && refusal.Resource >= 0 {
+			result := tw.admit(pod.Pod)
+			covered.admission(tw, pod.Pod)
+			if refusal := tw.verdict.Refusal; refusal.Rule == numa.RuleKubeletCrash && refusal.Resource >= 0 {
 				deadly = pod.Pod
 			}
-			if j.doubleBooked {
+			if tw.doubleBooked {
 				covered["step: the kubelet gives a CPU to two pods"]++
 				return
 			}
 			// A node that stays full refuses everything, which proves little.
 			if !result.Admit && len(running) > 0 && rapid.Bool().Draw(t, "make room") {
-				j.remove(anyPod())
+				tw.remove(anyPod())
 				covered["step: removal"]++
 			}
 		}
 	}
 	if deadly != nil {
-		covered.count("pod: a panic on a size of hugepages", j.confirmDeadly(deadly))
+		covered.count("pod: a panic on a size of hugepages", tw.confirmDeadly(deadly))
 	}
 }
 
@@ -91,9 +91,9 @@ func (c coverage) count(name string, happened bool) {
 	}
 }
 
-func (c coverage) admission(j *judge, pod *v1.Pod) {
-	config, v := j.Config(), &j.verdict
-	if j.unasked {
+func (c coverage) admission(tw *twin, pod *v1.Pod) {
+	config, v := tw.Config(), &tw.verdict
+	if tw.unasked {
 		c["not put to the kubelet: "+v.Refusal.Rule.String()]++
 		return
 	}
@@ -112,13 +112,13 @@ func (c coverage) admission(j *judge, pod *v1.Pod) {
 			c["option: "+name]++
 		}
 	}
-	c[fmt.Sprint("zones: ", j.seen.Machine.NumZones())]++
+	c[fmt.Sprint("zones: ", tw.seen.Machine.NumZones())]++
 	c.count("devices: a random pick", v.Random)
 	c.count("devices: refused on some picks only", !v.Admitted() && len(v.Outcomes) > 0)
 	c.count("devices: too many picks to list", v.Partial)
 	c.count("pod: pod-level resources", pod.Spec.Resources != nil)
 	c.count("devices: served by DRA", pod.Status.ExtendedResourceClaimStatus != nil)
-	for _, pool := range j.seen.Machine.Spec().Devices {
+	for _, pool := range tw.seen.Machine.Spec().Devices {
 		c.count("devices: an empty topology", pool.Topology == numa.EmptyTopology)
 		c.count("devices: zone -1", pool.Topology == numa.UnknownZone)
 	}

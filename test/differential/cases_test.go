@@ -40,21 +40,21 @@ var (
 
 const vf = "example.com/vf"
 
-func judgeAll(t *testing.T, situations []situation) {
+func checkAll(t *testing.T, situations []situation) {
 	for _, s := range situations {
 		t.Run(s.name, func(t *testing.T) {
-			j := s.node.start(t)
+			tw := s.node.start(t)
 			for i, options := range s.running {
 				p := pods.New(fmt.Sprint("running", i), options...)
-				if result := j.admit(p); !result.Admit {
+				if result := tw.admit(p); !result.Admit {
 					t.Fatalf("admitting %s: %s", p.Name, result.Message)
 				}
-				j.start(p)
+				tw.start(p)
 			}
 			p := pods.New("pod", s.pod...)
 			demand := numa.Compile(p)
 
-			counts, err := j.ObserveCounts(t.Context())
+			counts, err := tw.ObserveCounts(t.Context())
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -64,22 +64,22 @@ func judgeAll(t *testing.T, situations []situation) {
 				t.Errorf("counts alone give %s: wrong = %t, want %t", guess.Refusal.Rule, wrong, s.countsErr)
 			}
 
-			result, refusal := j.admit(p), j.verdict.Refusal
+			result, refusal := tw.admit(p), tw.verdict.Refusal
 			if refusal.Rule != s.want || result.Reason != s.want.KubeletReason() {
 				t.Fatalf("got %s, and %q from the kubelet; want %s", refusal.Rule, result.Reason, s.want)
 			}
 			if message := refusal.Message(demand); !strings.Contains(message, s.says) {
 				t.Errorf("the message is %q, want %q in it", message, s.says)
 			}
-			if s.in != 0 && j.verdict.Outcomes[0].Zones != s.in {
-				t.Errorf("placed in %b, want %b", j.verdict.Outcomes[0].Zones, s.in)
+			if s.in != 0 && tw.verdict.Outcomes[0].Zones != s.in {
+				t.Errorf("placed in %b, want %b", tw.verdict.Outcomes[0].Zones, s.in)
 			}
 		})
 	}
 }
 
 func TestWidths(t *testing.T) {
-	judgeAll(t, []situation{
+	checkAll(t, []situation{
 		{name: "more GPUs than a zone has", node: zones(8, 8).with(gpus(2, 2)), pod: pod{app(gpu(4))},
 			want: numa.RuleTooLarge, says: "no NUMA zone has 4 free example.com/gpu for container app, even when idle"},
 		{name: "restricted does not split what could fit one zone", node: zones(8, 8).with(restricted, free(3, 3)), pod: pod{app(cpu(4))},
@@ -103,7 +103,7 @@ func TestContainersAndScopes(t *testing.T) {
 	twoCoresAndAThread := freeIDs(2, 3, 4, 5, 7, 10, 11, 12, 13, 14, 15, 16, 17)
 	fiveThreads := freeIDs(1, 3, 5, 7, 9, 10, 11, 12, 13, 14, 15, 16, 17)
 	initThenTwo := pod{first(cpu(1)), app(cpu(4)), second(cpu(2))}
-	judgeAll(t, []situation{
+	checkAll(t, []situation{
 		{name: "containers are placed one by one", node: zones(3, 1), pod: pod{app(cpu(2)), second(cpu(2))},
 			want: numa.RuleNoZone, says: "container second"},
 		{name: "a small init container pins the app to its zone", node: zones(4, 32), pod: pod{first(cpu(1)), app(cpu(26))},
@@ -132,7 +132,7 @@ func TestWhatIsNotAligned(t *testing.T) {
 	podLevel := func(p *v1.Pod) { p.Spec.Resources = p.Spec.Containers[0].Resources.DeepCopy() }
 	anywhere := devices(kubelet.Devices(vf, 2))
 	both := []v1.ResourceList{cpu(2), pods.Amount("ephemeral-storage", "1Gi"), pods.Count(vf, 1)}
-	judgeAll(t, []situation{
+	checkAll(t, []situation{
 		{name: "fractional CPUs", node: zones(2, 2), pod: pod{app(pods.Amount("cpu", "2500m"))}},
 		{name: "fractional CPUs in the pod's total", node: zones(4, 4).with(podScope), pod: pod{app(cpu(4)), second(halfCPU)}, in: zone0},
 		{name: "pod overhead", node: zones(4, 4).with(podScope), pod: pod{app(cpu(4)), overhead}, in: zone0},
@@ -151,7 +151,7 @@ func TestWhatIsNotAligned(t *testing.T) {
 }
 
 func TestWholeCores(t *testing.T) {
-	judgeAll(t, []situation{
+	checkAll(t, []situation{
 		{name: "one CPU", node: zones(0, 0).with(smt(5, 4), reserved(0, 1), fullCores), pod: pod{app(cpu(1))},
 			want: numa.RulePartialCore, says: "container app asks for 1 CPU", countsErr: true},
 		{name: "three CPUs", node: zones(0, 0).with(smt(5, 4), reserved(0, 1), fullCores), pod: pod{app(cpu(3))},
@@ -166,7 +166,7 @@ func TestWholeCores(t *testing.T) {
 func TestMemoryGroups(t *testing.T) {
 	shared := func(size string) pod { return pod{app(halfCPU, memory(size))} }
 	inEachZone := []pod{shared("1Gi"), shared("15872Mi")}
-	judgeAll(t, []situation{
+	checkAll(t, []situation{
 		{name: "a small block bars its zone from a group", node: zones(8, 8).with(bestEffort, staticMemory(16)), running: []pod{shared("2Gi")},
 			pod: shared("20Gi"), want: numa.RuleMemoryConflict, says: "20Gi of free memory for container app cannot form one memory group"},
 		{name: "so do blocks in both zones", node: zones(8, 8).with(bestEffort, staticMemory(16), gpus(0, 1)),
@@ -185,7 +185,7 @@ func TestMemoryGroups(t *testing.T) {
 }
 
 func TestDevices(t *testing.T) {
-	judgeAll(t, []situation{
+	checkAll(t, []situation{
 		{name: "a limit of 0 confines the container to the device's zones", node: zones(8, 8).with(gpus(2, 0), free(0, 8)), pod: pod{app(cpu(4), gpu(0))},
 			want: numa.RuleNoCommonZone, says: "4 free CPUs and example.com/gpu (limit 0) together"},
 		{name: "a device on two zones serves either", node: zones(2, 8).with(devices(kubelet.Devices(pods.GPU, 1, 0, 1))), pod: pod{app(cpu(4), gpu(1))}, in: zone1},
@@ -199,7 +199,7 @@ func TestUnusualMachines(t *testing.T) {
 	twoOf34[0], twoOf34[1] = 8, 8
 	gpuMemoryZones := make([]int, 34)
 	gpuMemoryZones[1] = 4
-	judgeAll(t, []situation{
+	checkAll(t, []situation{
 		{name: "eight zones and four resources", node: zones(4, 4, 4, 4, 4, 4, 4, 8).with(staticMemory(16), hugePages(kubelet.GiB, 4), gpus(1, 1, 1, 1, 1, 1, 1, 1)),
 			pod: pod{app(cpu(6), memory("4Gi"), pods.Amount("hugepages-1Gi", "2Gi"), gpu(1))}, in: numa.MaskOf(7)},
 		{name: "34 zones of which two have CPUs", node: zones(twoOf34...).with(restricted, gpus(gpuMemoryZones...)), pod: pod{app(cpu(4), gpu(1))}, in: zone1},

@@ -16,32 +16,32 @@ import (
 // does not follow, and chains its predictions as the cache does for assumed
 // pods. Whatever it admits, the kubelet must admit.
 func TestCautiousVerdictsAreSafe(t *testing.T) {
-	admitted, doubted := 0, 0
+	admitted, unmodelled := 0, 0
 	check(t, 60, 3000, func(t *rapid.T) {
 		node := withAlphaOption(t, gen.Nodes().Draw(t, "node"))
-		j := newJudge(t, node.Machine, node.Config)
-		states := []numa.State{j.seen.State}
+		tw := newTwin(t, node.Machine, node.Config)
+		states := []numa.State{tw.seen.State}
 		for i := range 12 {
 			pod := node.Pods(fmt.Sprint("pod", i)).Draw(t, "admit").Pod
-			next, refusal := admitInAll(j.seen.Machine, states, numa.Compile(pod))
+			next, refusal := admitInAll(tw.seen.Machine, states, numa.Compile(pod))
 			if refusal.Rule == numa.RuleUnmodelled {
-				doubted++
+				unmodelled++
 			}
 			if refusal.Rule == numa.RuleNone {
-				if result := j.Admit(pod); !result.Admit {
+				if result := tw.Admit(pod); !result.Admit {
 					t.Fatalf("the model admits a pod that the kubelet rejects: %s", result.Message)
 				}
 				admitted++
 				states = next
 			}
 			if len(states) == 0 || len(states) > 64 || draw(t, "publish", 3) == 0 {
-				j.look()
-				states = []numa.State{j.seen.State}
+				tw.look()
+				states = []numa.State{tw.seen.State}
 			}
 		}
 	})
-	if !replaying && (doubted == 0 || admitted < doubted) {
-		t.Errorf("%d pods admitted and %d in doubt: caution should show, and not close the node", admitted, doubted)
+	if !replaying && (unmodelled == 0 || admitted < unmodelled) {
+		t.Errorf("%d pods admitted and %d refused as unmodelled: caution should show, and not close the node", admitted, unmodelled)
 	}
 }
 

@@ -85,20 +85,20 @@ func examples() []example {
 	}
 }
 
-func TestExamplesOfVersions(t *testing.T) { judgeExamples(t, newJudge, numa.Version{}) }
+func TestExamplesOfVersions(t *testing.T) { checkExamples(t, newTwin, numa.Version{}) }
 
-func judgeExamples(t *testing.T, start starter, version numa.Version) {
+func checkExamples(t *testing.T, start starter, version numa.Version) {
 	for _, e := range examples() {
 		t.Run(e.name, func(t *testing.T) {
-			j := e.node.startWith(t, start)
-			j.splitsEnd = true
+			tw := e.node.startWith(t, start)
+			tw.splitsEnd = true
 			for i, options := range e.running {
-				j.admit(pods.New(fmt.Sprint("running", i), options...))
+				tw.admit(pods.New(fmt.Sprint("running", i), options...))
 			}
 			p := pods.New("pod", e.pod...)
-			got := j.admit(p).Reason
-			if held := j.reported(p); got == "" {
-				got = j.seen.Machine.Allocation(&held.Holding).CPUs.String()
+			got := tw.admit(p).Reason
+			if held := tw.reported(p); got == "" {
+				got = tw.seen.Machine.Allocation(&held.Holding).CPUs.String()
 			}
 			var want string
 			for minor := range version.Rules().Minor + 1 {
@@ -113,10 +113,10 @@ func judgeExamples(t *testing.T, start starter, version numa.Version) {
 	}
 }
 
-func TestCrashes(t *testing.T) { judgeCrashes(t, newJudge, numa.Version{}) }
+func TestCrashes(t *testing.T) { checkCrashes(t, newTwin, numa.Version{}) }
 
-// judgeCrashes checks that the model foresees a crash exactly where the kubelet panics.
-func judgeCrashes(t *testing.T, start starter, version numa.Version) {
+// checkCrashes checks that the model foresees a crash exactly where the kubelet panics.
+func checkCrashes(t *testing.T, start starter, version numa.Version) {
 	none, pinned := policy(kubelet.PolicyNone), pod{app(cpu(2))}
 	smallPages := small(staticMemory(16), hugePages(2*kubelet.MiB, 16))
 	noLargePage, oneSmallPage := pods.Amount("hugepages-1Gi", "0"), pods.Amount("hugepages-2Mi", "2Mi")
@@ -152,10 +152,10 @@ func judgeCrashes(t *testing.T, start starter, version numa.Version) {
 			if version == (numa.Version{}) && c.node.machine.Zones[len(c.node.machine.Zones)-1].ID >= numa.MaxZones {
 				t.Skip("the sandbox has no such machine, so only the oracles are asked")
 			}
-			j, p := c.node.startWith(t, start), pods.New("pod", c.pod...)
-			j.seen.Machine.Admit(&j.seen.State, numa.Compile(p), &j.verdict)
-			if _, cause := j.admitOrPanic(p); (cause != nil) != c.crashes || (j.verdict.Refusal.Rule == numa.RuleKubeletCrash) != c.crashes {
-				t.Errorf("the kubelet's panic is %v and the model's verdict %s; want a crash: %t", cause, j.verdict.Refusal.Rule, c.crashes)
+			tw, p := c.node.startWith(t, start), pods.New("pod", c.pod...)
+			tw.seen.Machine.Admit(&tw.seen.State, numa.Compile(p), &tw.verdict)
+			if _, cause := tw.admitOrPanic(p); (cause != nil) != c.crashes || (tw.verdict.Refusal.Rule == numa.RuleKubeletCrash) != c.crashes {
+				t.Errorf("the kubelet's panic is %v and the model's verdict %s; want a crash: %t", cause, tw.verdict.Refusal.Rule, c.crashes)
 			}
 		})
 	}

@@ -156,8 +156,8 @@ func (o *oracle) boot(t testingT, info *cadvisor.MachineInfo, c kubelet.Config) 
 	return k, nil
 }
 
-// newJudge is the starter for the oracle's kubelets.
-func (o *oracle) newJudge(t testingT, machine kubelet.Machine, config kubelet.Config) *judge {
+// newTwin is the starter for the oracle's kubelets.
+func (o *oracle) newTwin(t testingT, machine kubelet.Machine, config kubelet.Config) *twin {
 	t.Helper()
 	k, err := o.boot(t, machine.Info(), config)
 	if err != nil {
@@ -176,7 +176,7 @@ func (o *oracle) newJudge(t testingT, machine kubelet.Machine, config kubelet.Co
 	if err != nil {
 		t.Fatalf("starting the node: %v", err)
 	}
-	return judgeOf(t, node)
+	return twinOf(t, node)
 }
 
 // oracleKubelet is a Kubelet in an oracle. Each request returns the whole state, which the getters read.

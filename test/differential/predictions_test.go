@@ -27,28 +27,28 @@ func TestAssumedPodsAreChargedToOneZone(t *testing.T) {
 		"a pod leaves the other zone intact": {zones(4, 4), []numa.Mask{zone0, zone1}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			j := c.node.start(t)
-			state := j.seen.State
+			tw := c.node.start(t)
+			state := tw.seen.State
 			var v numa.Verdict
 			for i, want := range c.want {
 				pod := pods.Pinned(fmt.Sprint("pod", i), 4)
-				j.seen.Machine.Admit(&state, numa.Compile(pod), &v)
+				tw.seen.Machine.Admit(&state, numa.Compile(pod), &v)
 				if !v.Admitted() || v.Outcomes[0].Zones != want {
 					t.Fatalf("pod %d: got %s and %+v, want zones %b", i, v.Refusal.Rule, v.Outcomes, want)
 				}
 				state = v.Outcomes[0].State.Clone()
-				if result := j.Admit(pod); !result.Admit {
+				if result := tw.Admit(pod); !result.Admit {
 					t.Fatal(result.Message)
 				}
 			}
-			j.compareWithManagers(&state)
+			tw.compareWithManagers(&state)
 		})
 	}
 }
 
 func TestZoneNamesAndOrderDoNotMatter(t *testing.T) {
-	j := zones(8, 8).with(free(4, 4)).start(t)
-	object, err := j.Publish(t.Context())
+	tw := zones(8, 8).with(free(4, 4)).start(t)
+	object, err := tw.Publish(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -57,8 +57,8 @@ func TestZoneNamesAndOrderDoNotMatter(t *testing.T) {
 	renamed.Zones[0].Name = "node-63"
 
 	pod := pods.Pinned("pod", 4)
-	j.admit(pod)
-	want := j.Holdings(pod)[0].CPUs
+	tw.admit(pod)
+	want := tw.Holdings(pod)[0].CPUs
 	for _, object := range []*v1alpha2.NodeResourceTopology{object, renamed} {
 		s, err := new(nrt.Decoder).Decode(object)
 		if err != nil || !s.Exact {
@@ -75,7 +75,7 @@ func TestZoneNamesAndOrderDoNotMatter(t *testing.T) {
 // TestHiddenInitCPUsFillAZone follows what a real two-zone node went through.
 // podresources shows three free CPUs in zone 0, which a finished init container still holds.
 func TestHiddenInitCPUsFillAZone(t *testing.T) {
-	j := zones(0, 0).with(smt(4, 4), reserved(0, 1), staticMemory(2), hugePages(2*kubelet.MiB, 64), gpus(2, 2)).start(t)
+	tw := zones(0, 0).with(smt(4, 4), reserved(0, 1), staticMemory(2), hugePages(2*kubelet.MiB, 64), gpus(2, 2)).start(t)
 	for i, p := range []pod{
 		{app(cpu(2), pods.Amount("hugepages-2Mi", "16Mi"))},
 		{first(cpu(4), memory("256Mi")), app(cpu(1))},
@@ -84,13 +84,13 @@ func TestHiddenInitCPUsFillAZone(t *testing.T) {
 		{app(cpu(1), gpu(1))},
 	} {
 		pod := pods.New(fmt.Sprint("pod", i), p...)
-		j.admit(pod)
-		j.start(pod)
+		tw.admit(pod)
+		tw.start(pod)
 	}
-	if got, want := j.seen.Machine.Free(&j.seen.State).CPUs, cpuset.New(12, 13, 14, 15); !got.Equals(want) {
+	if got, want := tw.seen.Machine.Free(&tw.seen.State).CPUs, cpuset.New(12, 13, 14, 15); !got.Equals(want) {
 		t.Errorf("free CPUs are %s, want %s", got, want)
 	}
-	counts, err := j.ObserveCounts(t.Context())
+	counts, err := tw.ObserveCounts(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -98,16 +98,16 @@ func TestHiddenInitCPUsFillAZone(t *testing.T) {
 		t.Errorf("podresources shows %d free CPUs in zone 0, want 3", got)
 	}
 	for _, pod := range []*v1.Pod{pods.Pinned("large", 9), pods.New("hidden", app(cpu(1), gpu(2)))} {
-		if result := j.admit(pod); result.Reason != podinfo.ReasonTopologyAffinity || j.verdict.Admitted() {
-			t.Errorf("%s: the kubelet says %+v, and the model %s", pod.Name, result, j.verdict.Refusal.Rule)
+		if result := tw.admit(pod); result.Reason != podinfo.ReasonTopologyAffinity || tw.verdict.Admitted() {
+			t.Errorf("%s: the kubelet says %+v, and the model %s", pod.Name, result, tw.verdict.Refusal.Rule)
 		}
 	}
 }
 
 // TestUnhealthyDevices shows that they are never handed out, yet still set the preferred width.
 func TestUnhealthyDevices(t *testing.T) {
-	j := zones(8, 8).with(restricted, gpus(2, 2)).start(t)
-	all := j.Machine().Devices
+	tw := zones(8, 8).with(restricted, gpus(2, 2)).start(t)
+	all := tw.Machine().Devices
 	for _, c := range []struct {
 		fail []kubelet.Device
 		gpus int
@@ -117,20 +117,20 @@ func TestUnhealthyDevices(t *testing.T) {
 		{fail: []kubelet.Device{all[1], all[3]}, gpus: 0, says: "no device is healthy"},
 	} {
 		for _, d := range c.fail {
-			if err := j.SetHealthy(d.Resource, d.ID, false); err != nil {
+			if err := tw.SetHealthy(d.Resource, d.ID, false); err != nil {
 				t.Fatal(err)
 			}
 		}
-		j.look()
+		tw.look()
 		pod := pods.New("pod", app(gpu(c.gpus)))
-		j.admit(pod)
-		if message := j.verdict.Refusal.Message(numa.Compile(pod)); !strings.Contains(message, c.says) {
+		tw.admit(pod)
+		if message := tw.verdict.Refusal.Message(numa.Compile(pod)); !strings.Contains(message, c.says) {
 			t.Errorf("%d GPUs: got %q, want %q", c.gpus, message, c.says)
 		}
 	}
 }
 
-// TestAPoolThatHasMovedToDRA judges a pending pod, whose status does not yet say
+// TestAPoolThatHasMovedToDRA checks a pending pod, whose status does not yet say
 // that DRA serves it, while the kubelet still lists the old plugin's devices.
 func TestAPoolThatHasMovedToDRA(t *testing.T) {
 	for _, c := range []struct {
@@ -144,22 +144,22 @@ func TestAPoolThatHasMovedToDRA(t *testing.T) {
 		{"unless the devices had no zones", small(devices(kubelet.Devices(pods.GPU, 2))), ""},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			j := c.node.start(t)
-			for _, d := range j.Machine().Devices {
-				if err := j.SetHealthy(d.Resource, d.ID, false); err != nil {
+			tw := c.node.start(t)
+			for _, d := range tw.Machine().Devices {
+				if err := tw.SetHealthy(d.Resource, d.ID, false); err != nil {
 					t.Fatal(err)
 				}
 			}
-			j.look()
-			s := j.decoder.ForNode(j.seen, &v1.Node{Status: v1.NodeStatus{Allocatable: gpu(0)}})
+			tw.look()
+			s := tw.decoder.ForNode(tw.seen, &v1.Node{Status: v1.NodeStatus{Allocatable: gpu(0)}})
 			var v numa.Verdict
 			s.Machine.Admit(&s.State, numa.Compile(pods.New("pending", app(cpu(2), gpu(1)))), &v)
-			result := j.admit(pods.New("bound", app(cpu(2), gpu(1)), gpusByDRA))
+			result := tw.admit(pods.New("bound", app(cpu(2), gpu(1)), gpusByDRA))
 			if result.Reason != c.want || v.Refusal.KubeletReason() != c.want {
 				t.Fatalf("the kubelet says %+v and the model %s, want %q", result, v.Refusal.Rule, c.want)
 			}
-			if result.Admit && !v.Outcomes[0].State.Equal(&j.seen.State) {
-				t.Errorf("the pod leaves %+v, but the model %+v", s.Machine.Free(&j.seen.State), s.Machine.Free(&v.Outcomes[0].State))
+			if result.Admit && !v.Outcomes[0].State.Equal(&tw.seen.State) {
+				t.Errorf("the pod leaves %+v, but the model %+v", s.Machine.Free(&tw.seen.State), s.Machine.Free(&v.Outcomes[0].State))
 			}
 		})
 	}

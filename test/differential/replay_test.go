@@ -115,19 +115,19 @@ func newRecorder(t *testing.T, version numa.Version) *recorder {
 	return r
 }
 
-// ask is called before an admission, and its result after the judge has seen the kubelet's new state.
-func (r *recorder) ask(j *judge, pod *v1.Pod) (answered func(kubelet.Result)) {
-	if r == nil || j.verdict.Partial {
+// ask is called before an admission, and its result after the twin has seen the kubelet's new state.
+func (r *recorder) ask(tw *twin, pod *v1.Pod) (answered func(kubelet.Result)) {
+	if r == nil || tw.verdict.Partial {
 		return func(kubelet.Result) {}
 	}
-	object, before := j.published, j.seen
+	object, before := tw.published, tw.seen
 	return func(result kubelet.Result) {
 		a := answer{NRT: object, Pod: &v1.Pod{Spec: pod.Spec, Status: pod.Status}, Reason: result.Reason}
-		if held := j.reported(pod); result.Admit {
+		if held := tw.reported(pod); result.Admit {
 			a.Holds = describeHoldings(before.Machine, &held.Holding, &held.Temporary)
 		}
 		keep := len(r.answers) < firstAnswers
-		for _, feature := range a.dependsOn(j.t, before.Machine, &before.State) {
+		for _, feature := range a.dependsOn(tw.t, before.Machine, &before.State) {
 			r.byFeature[feature]++
 			keep = keep || r.byFeature[feature] <= answersPerFeature
 		}

@@ -121,31 +121,31 @@ func free(perZone ...int) option {
 }
 
 // start brings the node up. It gets to the free CPUs by filling the machine and removing some pods again.
-func (s setup) start(t *testing.T) *judge { return s.startWith(t, newJudge) }
+func (s setup) start(t *testing.T) *twin { return s.startWith(t, newTwin) }
 
-func (s setup) startWith(t *testing.T, start starter) *judge {
+func (s setup) startWith(t *testing.T, start starter) *twin {
 	t.Helper()
-	j := start(t, s.machine, s.config)
+	tw := start(t, s.machine, s.config)
 	if s.isFree == nil {
-		return j
+		return tw
 	}
 	size := 1
 	if s.config.CPUOptions["full-pcpus-only"] != "" {
 		size = s.machine.ThreadsPerCore
 	}
 	var fillers []*v1.Pod
-	for i := range j.FreeCPUs().Size() / size {
+	for i := range tw.FreeCPUs().Size() / size {
 		pod := pods.Pinned(fmt.Sprint("filler", i), size)
-		if result := j.Admit(pod); !result.Admit {
+		if result := tw.Admit(pod); !result.Admit {
 			t.Fatalf("filling the node: %s", result.Message)
 		}
 		fillers = append(fillers, pod)
 	}
 	for _, pod := range fillers {
-		if s.isFree(j.Holdings(pod)[0].CPUs.List()[0]) {
-			j.Remove(pod.UID)
+		if s.isFree(tw.Holdings(pod)[0].CPUs.List()[0]) {
+			tw.Remove(pod.UID)
 		}
 	}
-	j.look()
-	return j
+	tw.look()
+	return tw
 }

@@ -19,19 +19,19 @@ import (
 
 // TestShortcutsKeepTheirPromises applies each class of version's rules to the linked kubelet's states.
 func TestShortcutsKeepTheirPromises(t *testing.T) {
-	checkShortcuts(t, newJudge, 60, 3000, "1.33", "1.35", "1.36", "1.37", "1.38")
+	checkShortcuts(t, newTwin, 60, 3000, "1.33", "1.35", "1.36", "1.37", "1.38")
 }
 
 func TestOracleShortcuts(t *testing.T) {
 	o := startOracle(t)
-	checkShortcuts(t, o.newJudge, *oracleAdmissions/100, 3000, o.version.String())
+	checkShortcuts(t, o.newTwin, *oracleAdmissions/100, 3000, o.version.String())
 }
 
 func checkShortcuts(t *testing.T, start starter, quick, long int, versions ...string) {
 	covered := coverage{}
 	check(t, quick, long, func(t *rapid.T) {
 		node := gen.WithZonelessDevices(t, gen.Nodes().Draw(t, "node"))
-		j := start(t, node.Machine, node.Config)
+		tw := start(t, node.Machine, node.Config)
 		for i := range 8 {
 			var probes []*numa.Demand
 			for range 4 {
@@ -40,7 +40,7 @@ func checkShortcuts(t *testing.T, start starter, quick, long int, versions ...st
 				}
 			}
 			for _, version := range versions {
-				s := j.decoder.ForNode(j.seen, nodeOf(version))
+				s := tw.decoder.ForNode(tw.seen, nodeOf(version))
 				for n, d := range probes {
 					checkAnywhere(t, s, d)
 					covered.count(version+": monotone", checkMonotone(t, s, d))
@@ -48,8 +48,8 @@ func checkShortcuts(t *testing.T, start starter, quick, long int, versions ...st
 					covered.count(version+": room", checkRoom(t, s, d))
 				}
 			}
-			j.admit(node.Pods(fmt.Sprint("pod", i)).Draw(t, "admit").Pod)
-			if j.doubleBooked {
+			tw.admit(node.Pods(fmt.Sprint("pod", i)).Draw(t, "admit").Pod)
+			if tw.doubleBooked {
 				return
 			}
 		}

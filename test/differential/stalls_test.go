@@ -29,11 +29,11 @@ func manyZonesAllowed(s *setup) {
 
 func gpusInEachZone(s *setup) { gpus(slices.Repeat([]int{1}, len(s.machine.Zones))...)(s) }
 
-func TestStalls(t *testing.T) { judgeStalls(t, newJudge, numa.Version{}) }
+func TestStalls(t *testing.T) { checkStalls(t, newTwin, numa.Version{}) }
 
-// judgeStalls checks that the model refuses a pod on 34 zones exactly where the kubelet's work
+// checkStalls checks that the model refuses a pod on 34 zones exactly where the kubelet's work
 // doubles with each zone. No kubelet could be asked on that machine, so it is asked on 10 and 13 zones.
-func judgeStalls(t *testing.T, start starter, version numa.Version) {
+func checkStalls(t *testing.T, start starter, version numa.Version) {
 	none, withMemory, oldDevices := policy(kubelet.PolicyNone), staticMemory(16), version.Features().DeviceHintsOverAllZones
 	pinned, oneGPU := pod{app(cpu(1))}, pod{app(halfCPU, gpu(1))}
 	for _, c := range []struct {
@@ -64,10 +64,10 @@ func judgeStalls(t *testing.T, start starter, version numa.Version) {
 			if few, more := workOn(10), workOn(13); (more > 4*few) != c.stalls {
 				t.Errorf("the kubelet allocates %d objects on 10 zones and %d on 13; want that to double with each zone: %t", few, more, c.stalls)
 			}
-			j := c.machine(34, c.options...).startWith(t, start)
-			j.seen.Machine.Admit(&j.seen.State, numa.Compile(p), &j.verdict)
-			if (j.verdict.Refusal.Rule == numa.RuleKubeletHang) != c.stalls {
-				t.Errorf("the model's verdict on 34 zones is %s; want a hang: %t", j.verdict.Refusal.Rule, c.stalls)
+			tw := c.machine(34, c.options...).startWith(t, start)
+			tw.seen.Machine.Admit(&tw.seen.State, numa.Compile(p), &tw.verdict)
+			if (tw.verdict.Refusal.Rule == numa.RuleKubeletHang) != c.stalls {
+				t.Errorf("the model's verdict on 34 zones is %s; want a hang: %t", tw.verdict.Refusal.Rule, c.stalls)
 			}
 		})
 	}
@@ -75,13 +75,13 @@ func judgeStalls(t *testing.T, start starter, version numa.Version) {
 
 // work admits a pod, and returns how many objects the kubelet allocated for that. Unlike
 // its time, that does not depend on what else the machine is doing.
-func (j *judge) work(p *v1.Pod) uint64 {
+func (tw *twin) work(p *v1.Pod) uint64 {
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	if result := j.Admit(p); !result.Admit {
-		j.t.Fatal(result.Message)
+	if result := tw.Admit(p); !result.Admit {
+		tw.t.Fatal(result.Message)
 	}
-	if k, inOracle := j.Kubelet.(*oracleKubelet); inOracle {
+	if k, inOracle := tw.Kubelet.(*oracleKubelet); inOracle {
 		return k.last.Result.Allocations
 	}
 	runtime.ReadMemStats(&after)
@@ -103,11 +103,11 @@ func BenchmarkHintTime(b *testing.B) {
 		{"combination", even(6, restricted, staticMemory(16), pages, gpusInEachZone), pod{app(cpu(1), onePage, gpu(1))}, 63 * 63 * 63 * 63},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			j := newJudge(b, c.node.machine, c.node.config)
+			tw := newTwin(b, c.node.machine, c.node.config)
 			for i := 0; b.Loop(); i++ {
 				p := pods.New(fmt.Sprint("pod", i), c.pod...)
-				j.work(p)
-				j.Remove(p.UID)
+				tw.work(p)
+				tw.Remove(p.UID)
 			}
 			b.ReportMetric(float64(b.Elapsed())/float64(b.N*c.steps), "ns/step")
 		})

@@ -22,14 +22,14 @@ var oracleAdmissions = flag.Int("oracle.admissions", 50_000, "how many admission
 func TestOracleAdmissions(t *testing.T) {
 	o := startOracle(t)
 	answers := newRecorder(t, o.version)
-	start := func(t testingT, machine kubelet.Machine, config kubelet.Config) *judge {
-		j := o.newJudge(t, machine, config)
-		j.answers = answers
-		return j
+	start := func(t testingT, machine kubelet.Machine, config kubelet.Config) *twin {
+		tw := o.newTwin(t, machine, config)
+		tw.answers = answers
+		return tw
 	}
-	t.Run("examples", func(t *testing.T) { judgeExamples(t, start, o.version) })
-	t.Run("crashes", func(t *testing.T) { judgeCrashes(t, start, o.version) })
-	t.Run("stalls", func(t *testing.T) { judgeStalls(t, o.newJudge, o.version) })
+	t.Run("examples", func(t *testing.T) { checkExamples(t, start, o.version) })
+	t.Run("crashes", func(t *testing.T) { checkCrashes(t, start, o.version) })
+	t.Run("stalls", func(t *testing.T) { checkStalls(t, o.newTwin, o.version) })
 
 	covered := coverage{}
 	seed := flag.Lookup("rapid.seed").Value

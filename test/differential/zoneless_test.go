@@ -13,7 +13,7 @@ import (
 func TestShortcutsAllowForADeviceWithNoZone(t *testing.T) {
 	machine, config := kubelet.Simple(8)
 	machine.Devices = append(kubelet.DevicesPerZone(pods.GPU, 3), kubelet.Device{Resource: pods.GPU, ID: "nowhere"})
-	s := newJudge(t, machine, config).seen
+	s := newTwin(t, machine, config).seen
 	d := numa.Compile(pods.New("pod", pods.App("app", pods.CPU(1), pods.Memory("1Gi"), pods.GPUs(1))))
 
 	var v numa.Verdict

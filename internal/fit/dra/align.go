@@ -19,7 +19,7 @@ type Question struct {
 	Request *Request
 	Node    *v1.Node
 	Landing fit.Landing
-	// Strict lets a prioritized list fall to a later entry for the sake of alignment.
+	// Strict allows a later entry of a prioritized list, if only that one can be aligned.
 	Strict bool
 	// Budget pays for the search. If it is nil, only the context bounds that.
 	Budget *orders.Budget
@@ -60,7 +60,7 @@ type Pick struct {
 	Claim    int
 	ClaimUID types.UID
 	// Home has the IDs of the zones that are near the device's users. It is nil if
-	// the device is not judged.
+	// the device's zone is unknown or does not matter.
 	Home []int
 }
 

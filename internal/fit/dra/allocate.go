@@ -15,8 +15,8 @@ import (
 	"github.com/numafit/numafit/internal/fit"
 )
 
-// A request is confined to some zones by a selector, on a copy of its claim. The
-// allocator so sees every device, and counters, taints and constraints keep their
+// A request is confined to some zones by a selector, on a copy of its claim. That way
+// the allocator still sees every device, and counters, taints and constraints keep their
 // meaning. A taint of our own would not do: a request may tolerate every taint.
 const (
 	zoneLabel = "numafit.io/zone"
@@ -43,8 +43,8 @@ type part struct{ claim, request int }
 type allocations []resourceapi.AllocationResult
 
 // closest returns an allocation with as many requests beside their containers as
-// it can find. Unless strict, it never falls to a later entry of a prioritized
-// list for that.
+// it can find. Unless strict is set, it never takes a later entry of a
+// prioritized list to achieve that.
 func (s *search) closest(ctx context.Context, strict bool) (allocations, error) {
 	var err error
 	s.labelled = Labelled(s.Reachable(s.node), zoneLabel, func(slice *resourceapi.ResourceSlice, device *resourceapi.Device) (int, bool) {

@@ -41,7 +41,7 @@ func (s *search) tooFewDevices(ctx context.Context, claims []*resourceapi.Resour
 			demands = append(demands, demand{r.Count, choices})
 		}
 	}
-	// The devices of one request must also serve every request that has no others to choose from.
+	// A request's choices must also cover every other request whose choices all lie among them.
 	return slices.ContainsFunc(demands, func(d demand) bool {
 		left := int64(len(d.choices))
 		for _, rival := range demands {

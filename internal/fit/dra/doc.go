@@ -9,7 +9,7 @@
 //	inventory.go  the cluster's devices at one moment
 //	reach.go      the slices that one node can use
 //	after.go      the same, once other pods have picked devices
-//	count.go      claims that fail for want of devices, with no search
+//	count.go      claims that have too few devices, found without a search
 //	work.go       the limits on a search
 //	allocate.go   the stock allocator, confined to some zones
 //	align.go      the answer for one pod on one node

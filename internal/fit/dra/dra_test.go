@@ -208,7 +208,7 @@ func TestADeviceWithNoKnownZoneIsNotHeldAgainstAPod(t *testing.T) {
 	}
 }
 
-func TestAnAllocatedClaimIsJudgedWhereItIs(t *testing.T) {
+func TestAnAllocatedClaimIsCheckedWhereItIs(t *testing.T) {
 	m := newMachine(t)
 	pod := m.Pinned(4, m.claim(0, gpus(1)))
 	m.claims["claim-0"].Status.Allocation = &resourceapi.AllocationResult{Devices: resourceapi.DeviceAllocationResult{

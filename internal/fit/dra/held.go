@@ -41,7 +41,7 @@ func (inv *Inventory) Audit(r *Request, nodeName string, machine *numa.Machine, 
 	return result, ""
 }
 
-// allocatedZones yields the users and the zone of each judged device that a claim has.
+// allocatedZones yields the users and the zone of each of a claim's devices that should be beside the CPUs.
 func (inv *Inventory) allocatedZones(c *claim, nodeName string, machine *numa.Machine) iter.Seq2[numa.ContainerSet, numa.Mask] {
 	return func(yield func(numa.ContainerSet, numa.Mask) bool) {
 		if c.Status.Allocation == nil {
@@ -55,7 +55,7 @@ func (inv *Inventory) allocatedZones(c *claim, nodeName string, machine *numa.Ma
 	}
 }
 
-// locate returns a device's users and its zone, or no zone if the device is not judged.
+// locate returns a device's users and its zone, or no zone if that is unknown or does not matter.
 func (inv *Inventory) locate(c *claim, result *resourceapi.DeviceRequestAllocationResult, nodeName string, machine *numa.Machine) (numa.ContainerSet, numa.Mask) {
 	request, exempt := c.requestOf(result)
 	id, known := inv.ZoneOf(nodeName, result)

@@ -16,7 +16,7 @@ const (
 	// maxExpressions is how many compiled selectors are kept: those of the users'
 	// classes and claims, and one of ours for each set of zones.
 	maxExpressions = 64
-	// maxAnswers is how many answers are kept: some kinds of pod on each of 5,000 nodes.
+	// maxAnswers is how many answers are kept: a few kinds of pod on each of 5,000 nodes.
 	maxAnswers = 1 << 15
 )
 

@@ -54,10 +54,10 @@ func (inv *Inventory) keyOf(q *Question) key {
 	maphash.WriteComparable(&h, q.Strict)
 	maphash.WriteComparable(&h, q.Node.Name)
 	if len(inv.shared) > 0 {
-		maphash.WriteComparable(&h, q.Node.ResourceVersion) // They may select nodes by label.
+		maphash.WriteComparable(&h, q.Node.ResourceVersion) // Shared slices may select nodes by label.
 	}
 	for _, feature := range q.Node.Status.DeclaredFeatures {
-		maphash.WriteComparable(&h, feature) // Some devices need one.
+		maphash.WriteComparable(&h, feature) // Some devices need the node to declare a feature.
 	}
 	for _, e := range q.Request.extended {
 		maphash.WriteComparable(&h, e.servedByPlugin(q.Node))
@@ -95,7 +95,7 @@ func (inv *Inventory) keyOfSlices(slices []*resourceapi.ResourceSlice) key {
 		for i := range slice.Spec.Devices {
 			device := &slice.Spec.Devices[i]
 			if ptr.Deref(device.AllowMultipleAllocations, false) {
-				return 0 // What is left of it is more than taken or free.
+				return 0 // The key covers only taken or free, and not a shared device's remaining capacity.
 			}
 			id.Device = draapi.MakeUniqueString(device.Name)
 			maphash.WriteComparable(&h, inv.allocated.AllocatedDevices.Has(id))

@@ -209,3 +209,14 @@ func (c *claim) requestOf(result *resourceapi.DeviceRequestAllocationResult) (in
 func isExempt(r *resourceapi.ExactDeviceRequest) bool {
 	return r.AllocationMode == resourceapi.DeviceAllocationModeAll || r.AdminAccess != nil && *r.AdminAccess
 }
+
+// OpenClaims names the claims that would have to be allocated on a node, for a message.
+func (r *Request) OpenClaims(node *v1.Node) string {
+	var labels []string
+	for _, c := range r.claimsOn(node) {
+		if c.Status.Allocation == nil {
+			labels = append(labels, c.label)
+		}
+	}
+	return strings.Join(labels, " and ")
+}

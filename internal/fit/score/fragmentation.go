@@ -41,8 +41,8 @@ type room struct {
 	whole bool
 	// free is the weighted mean share of all resources that is free.
 	free float64
-	// stranded is the weighted mean share of devices that is free without a
-	// like share of CPUs and memory to go with it.
+	// stranded is the weighted mean share of devices that is free without an
+	// equal share of CPUs and memory to go with it.
 	stranded float64
 }
 

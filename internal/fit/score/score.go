@@ -65,7 +65,7 @@ func (s *Scorer) Score(m *numa.Machine, before *numa.State, d *numa.Demand, o *n
 	return worstAligned + int64(math.Round(rating*(bestAligned-worstAligned)))
 }
 
-// placement is what a strategy judges.
+// placement is what a strategy rates.
 type placement struct {
 	*numa.Machine
 	before, after *numa.State

@@ -2,8 +2,8 @@ package score
 
 import "github.com/numafit/numafit/internal/model/numa"
 
-// leastNUMANodes rates n zones 1/n. Closeness earns part of the way to the
-// rating of one zone fewer, so it only ever decides between equal widths.
+// leastNUMANodes rates n zones 1/n. Zones that are close together add a bonus. That
+// is less than the step to one zone fewer, so it only decides between equal widths.
 func leastNUMANodes(p placement) float64 {
 	const closenessShare = 0.75
 

@@ -3,7 +3,7 @@ package numa
 // This file follows Admit in pkg/kubelet/cm/topologymanager: scope_container.go
 // and scope_pod.go for the two scopes, and scope.go for the policy none.
 
-// Wants reports whether the machine's kubelet has any say on the pod. If not,
+// Wants reports whether the machine's kubelet has anything to decide about the pod. If not,
 // the pod is always admitted there and takes nothing.
 func (m *Machine) Wants(d *Demand) bool {
 	if d == nil {

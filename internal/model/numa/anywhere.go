@@ -53,13 +53,13 @@ func (a *admission) otherHints(br *branch) []Mask {
 // CPUs. A later container may pass over an init container's CPUs, which then stay
 // with the pod. Whether it did depends on which IDs were free at the time.
 func (a *admission) forkOnLeftovers() {
-	doubtful, requested := a.UncertainLeftovers()
-	if doubtful == 0 {
+	uncertain, requested := a.UncertainLeftovers()
+	if uncertain == 0 {
 		return
 	}
 	for _, br := range a.takeBranches() {
 		a.branches = append(a.branches, br)
-		most := min(doubtful, requested-br.Holding.cpus.count())
+		most := min(uncertain, requested-br.Holding.cpus.count())
 		clear(br.reusableCPUs)
 		a.granted = zeroed(a.granted, len(br.State.cpus))
 		for z := range a.cpus.zonesOf(br.Holding.cpus).All() {
@@ -77,7 +77,7 @@ func (a *admission) forkOnLeftovers() {
 // UncertainLeftovers returns how many of its init containers' CPUs the pod may
 // or may not have reused: the odd threads of a core, or all of them where a
 // container can prefer another uncore cache. requested is the sum of all requests.
-func (o *Outline) UncertainLeftovers() (doubtful, requested int) {
+func (o *Outline) UncertainLeftovers() (uncertain, requested int) {
 	var inits, first int64
 	alike, odd := true, false
 	for i := range o.Demand.Containers {
@@ -92,15 +92,15 @@ func (o *Outline) UncertainLeftovers() (doubtful, requested int) {
 		switch {
 		case inits == 0 || alike: // An equal request picks the same CPUs again.
 		case o.settings.AlignByUncoreCache:
-			doubtful += int(min(amount, inits))
+			uncertain += int(min(amount, inits))
 		case odd:
-			doubtful += o.cpus.perCore - 1
+			uncertain += o.cpus.perCore - 1
 		}
 		if o.Demand.Containers[i].Kind == InitContainer {
 			inits += amount
 		}
 	}
-	return min(doubtful, int(inits)), requested
+	return min(uncertain, int(inits)), requested
 }
 
 // ReleaseAnywhere returns the states that s can turn into when a pod ends whose

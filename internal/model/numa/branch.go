@@ -67,7 +67,8 @@ type admission struct {
 	anywhere bool // follow every hint that fits, not just the kubelet's
 
 	branches, previous []*branch
-	// This admission has started so many of allBranches, and is done with the spare ones.
+	// allBranches is storage that outlives the admission. The first started of them
+	// have been handed out, and those in spare have come back.
 	allBranches, spare []*branch
 	started            int
 	hashes             []uint64

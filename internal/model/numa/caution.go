@@ -12,7 +12,7 @@ const (
 	CautionPodLevel Caution = 1 << iota
 	// CautionCPUs means that other CPUs may be chosen, within the sockets of the hint.
 	CautionCPUs
-	// CautionResize means that running pods may be resized. New pods are judged as usual.
+	// CautionResize means that running pods may be resized. New pods get the usual verdict.
 	CautionResize
 	// CautionUnknown means that anything may be placed differently. It includes all the others.
 	CautionUnknown Caution = 1<<8 - 1

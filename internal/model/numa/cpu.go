@@ -46,7 +46,7 @@ func (a *admission) allocateCPUs(br *branch, container int) Refusal {
 	return Refusal{}
 }
 
-// checkWholeCores is all that full-pcpus-only adds to packing. It counts over
+// checkWholeCores is the only check that full-pcpus-only adds. It counts over
 // the whole machine, not the hinted zones, and overlooks reusable CPUs.
 func (a *admission) checkWholeCores(br *branch, amount int64) Rule {
 	if !a.settings.FullPCPUsOnly {

@@ -97,7 +97,7 @@ func (p *cpuPicker) takeWholeSockets() {
 func (p *cpuPicker) takeWholeCores() {
 	p.beginPass()
 	order, coresOf := p.coreHomes()
-	// Cores go by how many threads they have free, which varies only if each is judged by its own size.
+	// Cores go by how many threads they have free, which varies only if each is compared with its own size.
 	fewest, most := p.perCore, p.perCore
 	if p.features.FreeByOwnSize {
 		fewest, most = p.smallestCore, p.largestCore

@@ -14,7 +14,7 @@ import (
 // getPodRequestedResources in memorymanager/policy_static.go, and
 // getPodDeviceRequest in devicemanager/topology_hints.go.
 
-// The largest pod that the model judges. A larger one gets RuleTooComplex.
+// The largest pod that the model checks. A larger one gets RuleTooComplex.
 const (
 	maxContainers   = 1024
 	maxPodResources = 1024
@@ -22,7 +22,7 @@ const (
 	maxAmount = podinfo.MaxAmount
 )
 
-// Demand is what a pod may ask of the zones on any kubelet. Machine.ResourceFor
+// Demand is everything that some kubelet could take from its zones for a pod. Machine.ResourceFor
 // tells which parts of it one kubelet hands out. It must not be changed.
 type Demand struct {
 	// Containers are in the order of admission: init containers, then app containers.
@@ -32,13 +32,14 @@ type Demand struct {
 	// Pod is what the kubelet aligns in pod scope.
 	Pod        []Request
 	Guaranteed bool
+	// Oversized is set for a pod that exceeds the limits above. Its Containers are empty.
+	Oversized bool
 
 	// podAllMemory is Pod for a kubelet with Features.PodHintsAllMemory.
 	podAllMemory []Request
 	podLevel     bool // the pod sets spec.resources
-	// lacksMemory is set if a container of a Guaranteed pod requests no memory, which takes spec.resources.
+	// lacksMemory is set if a container of a Guaranteed pod requests no memory. Only spec.resources allows that.
 	lacksMemory bool
-	Oversized   bool
 	key         string
 }
 
@@ -135,7 +136,7 @@ func (d *Demand) requestsMemory(container int) bool {
 // Key identifies the demand: equal keys get equal verdicts and equal messages.
 func (d *Demand) Key() string { return d.key }
 
-// Amount returns what a container asks of a resource, or with container -1 what the pod does.
+// Amount returns what a container asks of a resource, or with WholePod what the pod does.
 func (d *Demand) Amount(container, resource int) int64 {
 	for _, r := range d.requests(container) {
 		if r.Resource == resource {
@@ -145,7 +146,8 @@ func (d *Demand) Amount(container, resource int) int64 {
 	return 0
 }
 
-// WholePod stands where a container index would, for the unit of pod scope.
+// WholePod takes the place of a container index in pod scope. Either is called a unit:
+// that for which the topology manager chooses one hint.
 const WholePod = -1
 
 func (d *Demand) requests(unit int) []Request {

@@ -71,7 +71,7 @@ func (a *admission) pickMatters(container int, req MachineRequest) bool {
 }
 
 // takeDevices applies the current pick to a branch. When the picks are too many to
-// list, this one stands for all, and the container counts as being in every zone that any could touch.
+// list, this one stands for all, and the container counts as being in every zone that some pick uses.
 func (a *admission) takeDevices(br *branch, container int, req MachineRequest, standsForAll bool) {
 	p := &a.pick
 	free, reusable, held := req.own(a.freeDevices(&br.State)), req.own(br.reusableDevices), req.own(br.heldDevices)
@@ -100,7 +100,8 @@ type devicePick struct {
 }
 
 // start follows the device manager's order: what init containers had, then the
-// hinted zones, then anywhere. The first of these with a surplus is where it chooses.
+// hinted zones, then anywhere. It takes all of each, until one has more than it
+// still needs. Only there does it have a choice.
 func (p *devicePick) start(req MachineRequest, reusable, free []int64, hinted Mask) {
 	n := len(req.PoolZones)
 	p.certain, p.offered, p.chosen = zeroed(p.certain, n), zeroed(p.offered, n), zeroed(p.chosen, n)
@@ -130,7 +131,8 @@ func (p *devicePick) fill(pools int, count int64) {
 	}
 }
 
-// movable finds the first pool that can take a device from those before it, and how many they have.
+// movable finds the first pool to which one of the chosen devices can move from an earlier
+// pool, and how many are chosen from the earlier ones.
 func (p *devicePick) movable() (pool int, before int64) {
 	for i, chosen := range p.chosen {
 		if before > 0 && chosen < p.offered[i] {

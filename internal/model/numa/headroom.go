@@ -92,7 +92,7 @@ func (h *Headroom) start(m *Machine, s *State, aligned bool) {
 }
 
 // add sums up what the containers ask for, as if none reused anything. It fails
-// on a request that counting cannot judge.
+// on a request that counting cannot decide.
 func (h *Headroom) add(sums []int64, d *Demand, containers []Container) bool {
 	for i := range containers {
 		for _, request := range containers[i].Requests {
@@ -182,8 +182,8 @@ func (h *Headroom) below(resource int, amount int64) (zones Mask) {
 // someZoneRemains reports whether one of the zones keeps room for h.need,
 // however the other pending pods are spread.
 func (h *Headroom) someZoneRemains(zones Mask) bool {
-	// exposed is the zones that the other pods could leave too full, and spoilt
-	// the most of those that they could do it to at once.
+	// exposed is the zones that the other pods could leave too full. spoilt is how
+	// many of those they can fill at the same time, at most.
 	var exposed Mask
 	spoilt := 0
 	for r, need := range h.need {

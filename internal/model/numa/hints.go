@@ -11,7 +11,7 @@ type Hint struct {
 	Preferred bool
 }
 
-// row is an amount that is asked for, and what each zone has towards it.
+// row is a requested amount of one resource, and how much of it each zone has.
 type row struct {
 	perZone []int64
 	amount  int64
@@ -24,8 +24,8 @@ type hintSet struct {
 	required Mask  // and have all of these
 	rows     []row // and cover each of these
 
-	// Devices on several zones count once, so that their row is only an upper
-	// bound. These, by pool, are set only where there are such devices.
+	// A row counts a device on several zones in each of them, so it is only an upper
+	// bound. For a resource with such devices, these give the exact counts by pool.
 	pools            []Mask
 	counts, reusable []int64
 }
@@ -72,7 +72,7 @@ func (ph *providerHints) isMemory() bool { return ph.requests[0].Kind == KindMem
 
 func (ph *providerHints) hasHints() bool { return len(ph.groups) > 0 || ph.free.heldBy(ph.free.zones) }
 
-// gatherHints sets a.providers to the hints of every manager that has a say in a.requested.
+// gatherHints sets a.providers to the hints of every manager that has a preference about a.Requested.
 func (a *admission) gatherHints(br *branch) {
 	a.providers = a.providers[:0]
 	a.zoneRows = zeroed(a.zoneRows, (1+len(a.Requested.Devices))*a.NumZones())
@@ -140,7 +140,8 @@ func (a *admission) hintCPUs(ph *providerHints, br *branch, perZone []int64) {
 	ph.free.rows = append(ph.free.rows, row{perZone: perZone, amount: a.Requested.CPUs.Amount})
 }
 
-// hintDevices pins as hintCPUs does. Devices with no topology count towards no mask.
+// hintDevices treats an init container's devices as hintCPUs treats its CPUs.
+// Devices with no topology count towards no mask.
 func (a *admission) hintDevices(ph *providerHints, br *branch, req MachineRequest, perZone []int64) {
 	a.startHints(ph, req)
 	free, reusable := req.own(a.freeDevices(&br.State)), req.own(br.reusableDevices)
@@ -183,7 +184,7 @@ func (a *admission) hintMemory(ph *providerHints, br *branch) {
 	a.Work.Spend(a.NumZones() * len(br.Temporary.memory))
 }
 
-// isIntact reports whether every zone of the group still counts itself in it.
+// isIntact reports whether every zone of a memory group is still recorded as being in it.
 func (m *Machine) isIntact(s *State, group Mask) bool {
 	cells := m.cells(s)
 	for z := range group.All() {

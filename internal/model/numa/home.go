@@ -8,8 +8,8 @@ func (s ContainerSet) With(container int) ContainerSet { return s | 1<<container
 
 // Home returns the zones in which a device is close to the containers that use
 // it. Those are the zones of their pinned CPUs or, if they have none, of their
-// pinned memory. If they have neither, it is the same for the whole pod. Init
-// containers do not count, as they soon end.
+// pinned memory. If they have neither, the whole pod's CPUs or memory count
+// instead. Init containers never count, as they soon end.
 //
 // pinned is false if the pod has neither. Containers that have no zone in common
 // give no zones, with pinned true.

@@ -49,7 +49,7 @@ func (m *Machine) placesAnyEmptyMemory(d *Demand) bool {
 	return d.lacksMemory && m.pinsMemoryOf(d)
 }
 
-// PlacesEmptyMemory reports whether this is such a container.
+// PlacesEmptyMemory is placesAnyEmptyMemory for one container.
 func (o *Outline) PlacesEmptyMemory(container int) bool {
 	return o.placesAnyEmptyMemory(o.Demand) && !o.Demand.requestsMemory(container)
 }
@@ -71,9 +71,9 @@ func (a *admission) checkEmptyMemory(br *branch, container int) Refusal {
 	return refuse(RuleNoMemoryRequest, container)
 }
 
-// memoryZones returns the hinted zones if they have the memory free. If not, or
-// if there is no hint, the memory manager turns to the best of its own hints
-// that has them, but never from a preferred hint to one that is not.
+// memoryZones returns the hinted zones if they have the memory free. If not, or if
+// there is no hint, the memory manager takes the narrowest of its own hints that includes
+// them. It fails if that would replace a preferred hint by one that is not preferred.
 func (a *admission) memoryZones(br *branch) (Mask, bool) {
 	if br.hint.Zones != 0 && a.hasFreeMemory(&br.State, br.hint.Zones) {
 		return br.hint.Zones, true
@@ -155,7 +155,7 @@ func (m *Machine) drainMemory(s *State, b block, size int64) {
 	}
 }
 
-// refundMemory also starts from the lowest zone, wherever the bytes came from: a block does not record that.
+// refundMemory gives a block's bytes back to the lowest zones first, since a block does not record where they came from.
 func (m *Machine) refundMemory(s *State, b block) {
 	free, cells, assignments := m.freeMemory(s, b.typ), m.cells(s), m.assignments(s)
 	size := b.size

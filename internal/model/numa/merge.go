@@ -80,7 +80,7 @@ func (o *Outline) PrefersClosest() bool {
 }
 
 // fallbackMask returns the best intersection of hints when none is preferred.
-// It need not hold any of the requests: the managers then spill over its edge.
+// It may hold none of the requests. The managers then take the rest from other zones.
 func (a *admission) fallbackMask() Mask {
 	// The kubelet aims for the width of the resource that needs the most zones now.
 	target := 0
@@ -130,7 +130,7 @@ func (a *admission) searchMemoryIntersections(memory *providerHints, within Mask
 	}
 }
 
-// diagnose finds the most telling reason why no mask is preferred. The kubelet gives none.
+// diagnose finds the most useful reason why no mask is preferred. The kubelet gives none.
 func (a *admission) diagnose(unit int) Refusal {
 	widthsDiffer := false
 	for i := range a.providers {
@@ -159,7 +159,7 @@ func (a *admission) diagnose(unit int) Refusal {
 
 // diagnoseProvider explains a provider that has no preferred hint of its own.
 func (a *admission) diagnoseProvider(ph *providerHints, unit int) Refusal {
-	// See whether there would be room but for init containers or memory groups.
+	// See whether there would be room without the constraints of init containers and memory groups.
 	ph.free.zones, ph.free.required = ph.requests[0].HintZones, 0
 	ph.free.pools, ph.free.counts, ph.free.reusable = nil, nil, nil
 	hasRoom := a.search.narrowest(&ph.free, 0, ph.width).Count() == ph.width
@@ -175,8 +175,8 @@ func (a *admission) diagnoseProvider(ph *providerHints, unit int) Refusal {
 	return a.blame(refuse(rule, unit), ph, nil)
 }
 
-// blame names the provider's resources in the refusal. Of several types of memory
-// it names just one if that one alone fits no zone.
+// blame names the provider's resources in the refusal. If there are several types of
+// memory and one of them alone fits no zone, it names only that one.
 func (a *admission) blame(refusal Refusal, ph *providerHints, perZone func(MachineRequest) []int64) Refusal {
 	all := refusal
 	for i, req := range ph.requests {

@@ -20,7 +20,7 @@ type Meter struct {
 	unpaid      bool
 }
 
-// The least and the most that a meter draws beyond what it has used.
+// A meter draws steps in advance, within these limits.
 const minAdvance, maxAdvance = 1 << 9, 1 << 15
 
 // NewMeter returns a meter that stops after limit steps. The first free steps
@@ -80,8 +80,8 @@ func (m *Machine) Size(d *Demand) int {
 type Work struct {
 	left  int
 	meter *Meter // may be nil
-	// billed is what was left when the meter last counted. The meter need not
-	// count again until left falls below floor.
+	// billed is the value of left at the last call of Bill. The meter has paid
+	// in advance, so Bill need not run again until left falls below floor.
 	billed, floor int
 }
 

@@ -5,7 +5,7 @@ import "slices"
 // More room can hurt a pod. It can draw the first container to another zone,
 // where the second no longer fits, or to a memory group that the second cannot
 // join. The methods here pick out the pods to which that cannot happen. They
-// answer false when in doubt, and do not allocate.
+// answer false when they cannot tell, and do not allocate.
 //
 // They suppose that memory groups do not overlap. Groups overlap only after the
 // kubelet has put a block on a single zone of a wider group.

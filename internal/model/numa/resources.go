@@ -23,7 +23,7 @@ type Resource struct {
 	Kind Kind
 }
 
-// MachineResource is a Resource on one machine.
+// MachineResource is a Resource on one machine. It must not be changed.
 type MachineResource struct {
 	Resource
 	Index     int  // as in Machine.Resource
@@ -35,11 +35,12 @@ type MachineResource struct {
 	// For memory, first is the index in Machine.memory. For devices, the
 	// resource's pools are Machine.pools[first:first+len(poolZones)].
 	first        int
-	PoolZones    []Mask
+	PoolZones    []Mask // of each of those pools
 	poolCapacity []int64
 	Healthy      int64
 	SpansZones   bool // some device sits on several zones
-	// ZonelessBlocksHints is set if the devices on no zone have a topology all the same.
+	// ZonelessBlocksHints is set if the devices on no zone still have a TopologyInfo. Once
+	// an init container holds such a device, the next container gets no hint.
 	ZonelessBlocksHints bool
 	servedByDRA         bool // see Settings.ServedByDRA
 }
@@ -59,7 +60,7 @@ func (r *MachineResource) addPool(p pool) {
 	}
 }
 
-// own cuts the resource's entries out of a slice with one entry for each pool of the machine.
+// own returns the resource's part of a slice that has an entry for each pool of the machine.
 func (r *MachineResource) own(perPool []int64) []int64 {
 	return perPool[r.first : r.first+len(r.PoolZones)]
 }

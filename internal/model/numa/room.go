@@ -6,11 +6,11 @@ import (
 	"unique"
 )
 
-// Thousands of unlike pods may wait for a node, and asking the model about each of
+// Thousands of different pods may wait for a node, and asking the model about each of
 // them after every change would take milliseconds. Most want more than any zone
 // has free. Comparing a pod's Need with the node's Room shows that in nanoseconds.
 
-// Need is a part of what a pod must find in a single zone, if it is held to one.
+// Need is a lower bound on what a pod must find in one zone, if it is confined to one.
 // It has no pointers to follow, so that a long list of them is quick to go through.
 type Need struct {
 	// container is what the pod's largest container asks for, and pod what counts in pod scope.
@@ -23,7 +23,7 @@ type Need struct {
 
 type amounts struct{ cpus, memory, devices int64 }
 
-// Need returns what a pod needs that accepts no less than an alignment. d may be nil.
+// Need returns the pod's need, given the least alignment that it accepts. d may be nil.
 func (d *Demand) Need(least Alignment) Need {
 	need := Need{singleZone: least == SingleZone}
 	if d == nil || d.podLevel {
@@ -59,7 +59,7 @@ func (d *Demand) amountsOf(requests []Request) (asked amounts, device unique.Han
 	return asked, device
 }
 
-// Room is what each zone of a machine has free. The zero value may hold anything.
+// Room is what each zone of a machine has free. The zero value rules no pod out.
 type Room struct {
 	policy       Policy
 	podScope     bool

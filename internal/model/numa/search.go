@@ -55,8 +55,8 @@ type search struct {
 	collect bool
 	found   []Mask
 
-	// What a mask must do: hold every hint set when joined by outside or, if
-	// divide is set, be the intersection of one hint from each.
+	// The mask that is sought is a part of within. Together with outside, it must hold
+	// every hint set. If divide is set, it must instead be the intersection of one hint from each.
 	hintSets []*hintSet
 	within   Mask
 	outside  Mask
@@ -64,9 +64,9 @@ type search struct {
 	width    int
 	cost     int // in steps, of looking at one mask
 
-	richest []uint8 // for each row of each hint set, the zones by falling amount
+	richest []uint8 // for each row of each hint set, the zones in descending order of amount
 	hardest []uint8 // the zones, by how hard they are to leave out
-	kept    []Mask  // for each hint set, the hint that it is down to
+	kept    []Mask  // for each hint set, the zones that its hint still has
 }
 
 func (s *search) start(closest bool) {
@@ -159,8 +159,8 @@ func (s *search) ofWidth(chosen Mask, width int) {
 }
 
 // extend completes a mask with more of the open zones, and reports whether the
-// search is over. Choosing the highest of them first, and that as low as can
-// be, visits masks in ascending order.
+// search is over. It picks the mask's highest zone first, trying low ones before
+// high ones, and so visits masks in ascending order.
 func (s *search) extend(chosen, open Mask, more int) (done bool) {
 	s.work.Spend(s.cost)
 	if s.work.Exhausted() {
@@ -259,8 +259,8 @@ func appendZones(list []uint8, zones Mask) []uint8 {
 	return list
 }
 
-// isIntersection reports whether each hint set has a hint such that just these
-// zones are in all of them: whether every other zone can be left out by one.
+// isIntersection reports whether one hint from each hint set can have exactly these
+// zones in common. That is so if every other zone can be left out of some hint.
 func (s *search) isIntersection(zones Mask) bool {
 	s.kept = s.kept[:0]
 	for _, one := range s.hintSets {

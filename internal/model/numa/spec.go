@@ -97,7 +97,7 @@ type DevicePool struct {
 // machine's zones. Such a device counts towards no hint in any case.
 type ZonelessTopology uint8
 
-// The forms that a plugin can send, each a greater obstacle than the one before.
+// The forms that a plugin can send, from the least to the most restrictive.
 const (
 	// NoTopology is a device with no TopologyInfo.
 	NoTopology ZonelessTopology = iota

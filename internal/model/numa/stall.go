@@ -86,8 +86,8 @@ func (m *Machine) addHintTime(t *hintTime, s *State, requests []MachineRequest, 
 
 func setsOf(zones Mask) float64 { return math.Exp2(float64(zones.Count())) }
 
-// countHints returns at least the number of a request's hints that reach the merge,
-// and at least 1. It takes every zone with anything free to have as much as the best.
+// countHints returns an upper bound, 1 or more, on the number of a request's hints that reach
+// the merge. It supposes that every zone with anything free has as much as the emptiest.
 func (m *Machine) countHints(s *State, req MachineRequest) float64 {
 	var useful, useless, groups int
 	var most int64
@@ -119,8 +119,8 @@ func (m *Machine) countHints(s *State, req MachineRequest) float64 {
 	return max(sets*math.Exp2(float64(useless))+float64(groups), 1)
 }
 
-// littleOfEach returns the work for a container that asks for an amount of every
-// resource that the machine has that much of. No container takes longer than one that asks for 0.
+// littleOfEach returns the kubelet's work for a container that asks for the same amount of
+// every resource. The smaller the amount, the more hints there are, so 0 is the worst case.
 func (m *Machine) littleOfEach(amount int64) (t hintTime, names []string) {
 	var requests []MachineRequest
 	for i := range m.resources {

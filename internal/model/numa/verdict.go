@@ -43,7 +43,7 @@ type Placement struct {
 }
 
 // Alignment is the strictest policy that would allow a placement, whatever policy
-// the machine really has. It goes by container or by pod, as the machine's scope does.
+// the machine really has. It is taken by container or by pod, following the machine's scope.
 type Alignment uint8
 
 // The alignments, from worst to best.

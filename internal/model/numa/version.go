@@ -41,7 +41,7 @@ func (v Version) String() string {
 	return fmt.Sprintf("%d.%d", v.Major, v.Minor)
 }
 
-// Rules returns the version by whose rules the kubelet is judged: its own, or the nearest that is modelled.
+// Rules returns the version whose rules the model applies to the kubelet: its own, or the nearest that is modelled.
 func (v Version) Rules() Version {
 	v = v.orDefault()
 	if v.Major > 1 {

@@ -9,11 +9,11 @@ import (
 
 // fitsAmongAll tells whether every pod is admitted even under bounds so wide
 // that they cover all orders of the other pods and of the releases. That takes
-// no walk, but it cannot use the exact amounts that the other pods take.
+// no walk, but proves less, since it does not know where the other pods land.
 func (w *walk) fitsAmongAll(pod Pod) bool {
 	b := &w.bounded
 	b.walk = w
-	if !w.plan(pod) || !b.loadReleases() {
+	if !w.prepare(pod) || !b.loadReleases() {
 		return false
 	}
 	// A pod that surely came before the newcomer may have been rejected: that is not the newcomer's fault.
@@ -45,8 +45,8 @@ func (w *walk) fitsAmongAll(pod Pod) bool {
 	return true
 }
 
-// isHarmlessAmongAll tells whether one admission always goes well enough, and
-// only takes room, as the bounds on the other pods suppose.
+// isHarmlessAmongAll tells whether a pod fits in every case, if it must, and does nothing
+// but take room. The bounds for the other pods rely on the latter.
 func (b *boundedWalk) isHarmlessAmongAll(s *step, d *numa.Demand, mustFit bool) bool {
 	x := &b.explorer
 	for c := range x.Cases(x.Among(d), b.timings, d, s.Anywhere) {

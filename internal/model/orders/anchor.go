@@ -29,5 +29,5 @@ func (p *Pod) surelyAccepts(c *intervals.Case) bool {
 	return len(p.Anchors) == 0 && c.Alignment >= p.MinAlignment
 }
 
-// minds tells whether the pod can be admitted and still not get what it asks.
+// minds tells whether the pod cares which zones it gets, so that an admission can still misalign it.
 func (p *Pod) minds() bool { return len(p.Anchors) > 0 || p.MinAlignment != numa.Split }

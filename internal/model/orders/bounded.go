@@ -8,13 +8,13 @@ import (
 	"github.com/numafit/numafit/internal/model/numa"
 )
 
-// boundedWalk goes through the orders of a history's admissions only. The
-// history's releases are no moves of this walk: at each admission, a
-// intervals.Explorer allows for any of them that may have come by then. So the walk
+// boundedWalk goes through the orders of a history's admissions, but not through
+// those of its releases. Instead, at each admission, an intervals.Explorer
+// allows for every release that may have come by then. So the walk
 // is as long with 110 terminating pods as with 3.
 //
-// It errs in one direction. If it finds no trouble, no order has any. Trouble
-// that it does find counts only once a real order is found that has it.
+// It errs only on the safe side. If it finds no rejection or misalignment, no order
+// has any. One that it does find counts only once an exact order confirms it.
 type boundedWalk struct {
 	*walk
 	explorer intervals.Explorer
@@ -25,8 +25,8 @@ type boundedWalk struct {
 	refunds map[string]*refund
 	// tried is set once some order has reached the newcomer.
 	tried bool
-	// doubtful is set once there is trouble for which no real order was found.
-	doubtful bool
+	// unconfirmed is set once the walk has found a failure that no exact order confirms.
+	unconfirmed bool
 	// witnesses is how many more real orders may be tried.
 	witnesses int
 
@@ -64,8 +64,8 @@ type trail struct {
 // a real order that goes wrong. Otherwise it returns Undecided.
 func (w *walk) checkWithBounds(pod Pod) Result {
 	b := &w.bounded
-	b.walk, b.witnesses, b.tried, b.doubtful = w, maxWitnesses, false, false
-	if !w.plan(pod) || !b.loadReleases() {
+	b.walk, b.witnesses, b.tried, b.unconfirmed = w, maxWitnesses, false, false
+	if !w.prepare(pod) || !b.loadReleases() {
 		return Result{Outcome: Undecided}
 	}
 	b.visited, b.refunds = emptied(b.visited), emptied(b.refunds)
@@ -85,7 +85,7 @@ func (w *walk) checkWithBounds(pod Pod) Result {
 			return Result{Outcome: Undecided}
 		}
 	}
-	if b.doubtful || !b.tried {
+	if b.unconfirmed || !b.tried {
 		return Result{Outcome: Undecided}
 	}
 	return Result{}
@@ -177,7 +177,7 @@ func (b *boundedWalk) admit(p *boundedPoint, i int, d *numa.Demand) Result {
 		case b.witnesses == 0:
 			return Result{Outcome: Undecided}
 		default:
-			b.doubtful = true
+			b.unconfirmed = true
 			if result := b.findWitness(&trail{i, c.Conditions, p.trail}); result.Outcome.isRefusal() {
 				return result
 			}

@@ -28,8 +28,8 @@ const (
 // succeed, and the others end OverBudget. With a nil *Budget none does.
 type Budget struct {
 	drawn atomic.Int64
-	// lastCall is set once a call has been let finish beyond sharedSteps. Without
-	// that, parallel calls could share out every attempt's steps and all fall short.
+	// lastCall is set once sharedSteps is used up. The call that sets it may still finish.
+	// Otherwise parallel calls could split the steps in every attempt, and none would ever finish.
 	lastCall atomic.Bool
 }
 
@@ -86,4 +86,13 @@ func (w *walk) conclude(result Result) Result {
 		return Result{Outcome: Undecided}
 	}
 	return result
+}
+
+// FreeOnly returns a budget that allows each call its free steps and no more. It
+// suits a question that is asked of every node and is fine to leave open, since it
+// takes nothing from the attempt's budget, and any number of attempts may share it.
+func FreeOnly() *Budget {
+	b := NewBudget()
+	b.lastCall.Store(true)
+	return b
 }

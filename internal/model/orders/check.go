@@ -14,7 +14,7 @@ const (
 	shortWalk = 4
 )
 
-// Check tells what becomes of a pod that is reserved now. It does not allocate
+// Check tells whether a pod that is reserved now fits in every order of events. It does not allocate
 // when the history has no events.
 func (h *History) Check(pod Pod, budget *Budget) Result {
 	w := newWalk(h, budget.meter())
@@ -64,8 +64,8 @@ func (p *Pod) ResultOf(v *numa.Verdict) Result {
 	return Result{}
 }
 
-// SurelyFits is the quick part of Check: it makes no walk. False
-// means only that it takes Check to know.
+// SurelyFits is the quick part of Check, which makes no walk. If it returns
+// false, the pod may still fit.
 func (h *History) SurelyFits(pod Pod, budget *Budget) bool {
 	w := newWalk(h, budget.meter())
 	defer w.recycle()
@@ -78,7 +78,7 @@ func (h *History) SurelyFits(pod Pod, budget *Budget) bool {
 func (w *walk) hasHeadroom(pod Pod, releases bool) bool {
 	h := w.history
 	if len(pod.Anchors) > 0 {
-		return false // Room says nothing of which zone a pod gets.
+		return false // A count of the room cannot tell which zone the pod gets.
 	}
 	settings := h.Machine.Settings()
 	strict := settings.Policy == numa.PolicySingleNUMANode || settings.Policy == numa.PolicyRestricted
@@ -86,7 +86,7 @@ func (w *walk) hasHeadroom(pod Pod, releases bool) bool {
 	for i := range h.Admissions {
 		a := &h.Admissions[i]
 		if a.Anywhere && !strict && settings.StaticMemory {
-			return false // It may have tied zones into a memory group.
+			return false // The assumed pod may have tied zones into a memory group.
 		}
 		if len(a.Anchors) > 0 && a.When.By == Never {
 			return false

@@ -19,8 +19,8 @@ const exitSteps = 32
 // state is the node's likely state, in which the pod must fit, and running has
 // what each of the node's pods holds there. The result is Fits, or the refusal
 // that some exit would cause, or Undecided or OverBudget. harmful counts the exits
-// that were found to cause a refusal. It does not allocate, and for a pod that more
-// room cannot hurt it does not look at running.
+// that were found to cause a refusal. It does not allocate, and does not look at running
+// if more room cannot hurt the pod.
 func SurvivesAnyExit(m *numa.Machine, state *numa.State, pod Pod, running []*numa.Holding, budget *Budget) (result Result, harmful int) {
 	w := newWalk(nil, budget.MeterWith(freeSteps+exitSteps*len(running)))
 	defer w.recycle()
@@ -40,7 +40,8 @@ func SurvivesAnyExit(m *numa.Machine, state *numa.State, pod Pod, running []*num
 // Only for an exit that releases just that does it try the admission.
 func (w *walk) checkExits(pod Pod, running []*numa.Holding) (refusal Result, harmful int) {
 	m, x := w.history.Machine, &w.bounded.explorer
-	// Where the explorer cannot tell, there is one danger with no conditions.
+	// A danger is the conditions of a case in which the pod fails. On a machine that the
+	// explorer cannot follow, a danger with no conditions has every exit tried.
 	w.conditions, w.dangers = w.conditions[:0], w.dangers[:0]
 	if bounds := x.Start(m, w.history.State, w.meter); bounds == nil {
 		w.dangers = append(w.dangers, nil)

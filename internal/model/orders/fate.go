@@ -31,7 +31,7 @@ func (h *History) Fate(d *numa.Demand, budget *Budget) Fate {
 func (h *History) walkToFate(d *numa.Demand, budget *Budget) (fate Fate, done bool) {
 	w := newWalk(h, budget.meter())
 	defer w.recycle()
-	if !w.plan(Pod{Demand: d}) {
+	if !w.prepare(Pod{Demand: d}) {
 		return Fate{}, false
 	}
 	newcomer := &w.steps[w.newcomer]
@@ -65,7 +65,7 @@ func (h *History) walkToFate(d *numa.Demand, budget *Budget) (fate Fate, done bo
 	return fate, !w.meter.Stopped()
 }
 
-// add takes in the verdict of one more order.
+// add includes the verdict of one more order.
 func (f *Fate) add(m *numa.Machine, v *numa.Verdict) {
 	if !v.Admitted() {
 		f.Rejected, f.Refusal = true, v.Refusal

@@ -7,7 +7,7 @@ import (
 )
 
 // Forecast is where a history leads, once every admission is decided and every
-// sure release is made.
+// release that is known to have happened is applied.
 type Forecast struct {
 	// States is empty if the walk ended Undecided. The first is the likeliest.
 	States []*numa.State
@@ -23,7 +23,7 @@ type Forecast struct {
 func (h *History) Forecast(budget *Budget) Forecast {
 	w := newWalk(h, budget.meter())
 	defer w.recycle()
-	if !w.plan(Pod{}) {
+	if !w.prepare(Pod{}) {
 		return Forecast{OverBudget: w.meter.Unpaid()}
 	}
 	if len(h.Admissions) == 0 {
@@ -53,10 +53,10 @@ func (h *History) Likely(budget *Budget) (state *numa.State, overBudget bool) {
 }
 
 func (w *walk) likely() *numa.State {
-	// The releases that may be still to come are left out, unless it takes them
-	// to explain how some pod was admitted.
+	// First leave out the releases that may not have happened yet. If some admitted
+	// pod then has no room, they must have happened, so try again with them.
 	for _, postpone := range [...]bool{true, false} {
-		if !w.plan(Pod{}) {
+		if !w.prepare(Pod{}) {
 			return nil
 		}
 		if postpone {
@@ -78,7 +78,7 @@ func (w *walk) postponeUnsureReleases() {
 	}
 }
 
-// finalStates follows a plan until it has found limit final states, or all of them. It
+// finalStates follows a prepared walk until it has found limit final states, or all of them. It
 // fails if the walk ends Undecided.
 func (w *walk) finalStates(limit int) (states []*numa.State, ok bool) {
 	w.start(false)

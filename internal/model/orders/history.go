@@ -9,11 +9,12 @@
 // [History.Check] tries these methods, the cheapest first:
 //
 //	check.go    one admission, if no event can matter; or a count, if there is room to spare
-//	among.go    each pod's admission, knowing only bounds on what the others take and give back
-//	bounded.go  if many pods may leave: a walk that knows only bounds on the room that they free
+//	among.go    each pod's admission by itself, with intervals for what the others take and give back
+//	bounded.go  if many pods may leave: a walk with intervals for the room that they free
 //	witness.go  if that walk finds a rejection: a search for a real order that leads to it
 //	walk.go     a walk through every order, on exact states
 //
+// A walk is a depth-first search of the orders, and the newcomer is the pod being checked.
 // All work is counted in steps and charged to a [Budget].
 package orders
 
@@ -65,8 +66,8 @@ type Admission struct {
 	// Admitted is set when the pod is known to have been admitted, which rules
 	// out the orders that reject it.
 	Admitted bool
-	// Optional is set when the NRT may already include the pod, or the pod may
-	// never reach the kubelet.
+	// Optional is set when the admission may take nothing more: the NRT may already
+	// include the pod, or the pod may never reach the kubelet.
 	Optional bool
 	// Anywhere is set when the scheduler missed events around the admission. The
 	// pod may then be in any zone where it fits.

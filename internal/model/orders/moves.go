@@ -6,7 +6,7 @@ import (
 	"github.com/numafit/numafit/internal/model/numa"
 )
 
-// tryReleases follows each release that may come next, or each that is not postponable.
+// tryReleases follows each release that may come next. It skips the postponable ones unless told otherwise.
 func (w *walk) tryReleases(p *point, postponableToo bool) {
 	for i, r := range p.pending {
 		switch {

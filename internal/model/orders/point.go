@@ -7,8 +7,8 @@ import (
 	"github.com/numafit/numafit/internal/model/numa"
 )
 
-// To tell whether a rejection is the newcomer's fault, a walk can follow each
-// order in two worlds at once.
+// To tell whether a rejection is the newcomer's fault, a walk can follow each order
+// in two worlds at once: one with the newcomer, and one without.
 const (
 	with    = iota // the newcomer was admitted
 	without        // it never came
@@ -79,8 +79,8 @@ func (w *walk) expect(pending []*release, r release) []*release {
 	return slices.Insert(slices.Clip(pending), at, known)
 }
 
-// reach adds a point to the walk, unless the walk has been there. It first makes
-// the release at index made, if that is not negative, and every release that
+// reach adds a point to the walk, unless the walk has been there. It first applies
+// the pending release at index made, if that is not negative, and every release that
 // precedes all the remaining admissions. It copies the states that it keeps.
 func (w *walk) reach(p point, made int) {
 	remaining := w.all.minus(p.done)
@@ -121,7 +121,7 @@ func (w *walk) reach(p point, made int) {
 	w.todo = append(w.todo, p)
 }
 
-// free makes a release in scratch copies of the point's states.
+// free applies a release to scratch copies of the point's states.
 func (w *walk) free(p *point, r *release) {
 	for i, holding := range r.holdings {
 		if holding == nil || p.states[i] == nil {

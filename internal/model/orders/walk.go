@@ -32,7 +32,7 @@ type walk struct {
 	zones   []numa.Mask
 	differs set
 
-	// The rest is storage that one walk hands down to the next.
+	// The rest is storage that the next walk reuses.
 	ownMeter   numa.Meter
 	settled    History
 	dangers    [][]intervals.Condition // parts of conditions
@@ -88,7 +88,7 @@ func emptied[V any](m map[string]V) map[string]V {
 	return m
 }
 
-// start puts a planned walk at the reported state.
+// start puts a prepared walk at the reported state.
 func (w *walk) start(blame bool) {
 	w.seen, w.releases = emptied(w.seen), emptied(w.releases)
 	w.blame, w.todo, w.used, w.differs = blame, w.todo[:0], 0, set{}
@@ -118,13 +118,13 @@ func (w *walk) isOverLimit() bool { return len(w.seen) > w.maxStates || w.meter.
 
 // checkExactly walks through every order.
 func (w *walk) checkExactly(pod Pod) Result {
-	if !w.plan(pod) {
+	if !w.prepare(pod) {
 		return Result{Outcome: Undecided}
 	}
-	return w.checkPlan()
+	return w.checkSteps()
 }
 
-func (w *walk) checkPlan() Result {
+func (w *walk) checkSteps() Result {
 	// Most walks meet no rejection at all, and need not ask whose fault one is.
 	if result := w.search(false); result.Outcome != Spoils {
 		return result
@@ -132,8 +132,8 @@ func (w *walk) checkPlan() Result {
 	return w.search(true)
 }
 
-// search walks until some order goes wrong. Without blame, any trouble for a
-// pod that comes after the newcomer counts as Spoils.
+// search walks until some order goes wrong. If blame is false, any pod that is rejected
+// or misaligned after the newcomer counts as Spoils, whether or not the newcomer caused that.
 func (w *walk) search(blame bool) Result {
 	w.start(blame)
 	tried := false

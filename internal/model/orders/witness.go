@@ -6,9 +6,9 @@ import (
 	"github.com/numafit/numafit/internal/model/intervals"
 )
 
-// A witness is a real order of events that shows the trouble which the bounded
-// walk suspects. Bounds know how many CPUs are free but not which, so the first
-// set of releases that frees the right amounts may not be one.
+// A witness is an exact order of events that confirms a failure which the bounded walk
+// suspects. Bounds know how many CPUs are free but not which, so a set of releases
+// may free the right amounts and still admit the pod. Several sets are therefore tried.
 const (
 	// witnessesPerCase is how many sets of releases are tried for one suspicion.
 	witnessesPerCase = 12
@@ -19,15 +19,15 @@ const (
 	witnessStates = 128
 )
 
-// checkWithoutReleases looks for a witness where most are: among the orders in
-// which no pod leaves before it must. Only a refusal means anything.
+// checkWithoutReleases searches the orders in which no pod leaves before it must, since
+// most witnesses are among those. Any result but a refusal proves nothing.
 func (w *walk) checkWithoutReleases(pod Pod) Result {
-	if len(w.history.Admissions) == 0 || !w.plan(pod) {
+	if len(w.history.Admissions) == 0 || !w.prepare(pod) {
 		return Result{} // With no other admission, that is the bounded walk's first case.
 	}
 	w.postponeUnsureReleases()
 	w.maxStates = witnessStates
-	return w.checkPlan()
+	return w.checkSteps()
 }
 
 // findWitness tries real orders that follow a trail, until one ends in a refusal.
@@ -50,11 +50,11 @@ func (b *boundedWalk) findWitness(last *trail) Result {
 		}
 		tried = append(tried, stages)
 		b.witnesses--
-		if !exact.plan(b.steps[b.newcomer].Pod) {
+		if !exact.prepare(b.steps[b.newcomer].Pod) {
 			break
 		}
 		exact.fixOrder(steps, stages)
-		if result := exact.checkPlan(); result.Outcome.isRefusal() {
+		if result := exact.checkSteps(); result.Outcome.isRefusal() {
 			return result
 		}
 	}
@@ -87,7 +87,7 @@ func (b *boundedWalk) chooseReleases(trails []*trail, variant int) (stages []int
 	return stages
 }
 
-// fixOrder narrows a plan to one sequence of steps, with each release after so many of them.
+// fixOrder narrows a prepared walk to one sequence of steps. stages has, for each release, how many steps precede it.
 func (w *walk) fixOrder(steps, stages []int) {
 	for i := range w.steps {
 		w.steps[i].after = only(i) // never ready

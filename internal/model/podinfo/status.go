@@ -1,5 +1,5 @@
-// Package podinfo is numafit's one reading of a v1.Pod: how far the kubelet has
-// got with it, and what the kubelet's resource managers may give it.
+// Package podinfo is the only place where numafit reads a v1.Pod: how far the kubelet
+// has got with it, and what the kubelet's resource managers may give it.
 //
 // The scheduler charges a pod to its node until the updater reports it, so the
 // two must agree on every answer here. Nothing in this package depends on a
@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// annotationConfigHash is a mirror pod's note of the UID under which the kubelet runs the static pod.
+// annotationConfigHash gives, on a mirror pod, the UID under which the kubelet runs the static pod.
 const annotationConfigHash = "kubernetes.io/config.hash"
 
 // KubeletUID returns the UID by which the kubelet's checkpoints know the pod,

@@ -2,7 +2,7 @@ package orders
 
 import "slices"
 
-// gate places a release among the admissions.
+// gate says between which admissions a release must come.
 type gate struct {
 	after  set // the admissions that precede it
 	before set // the admissions that it precedes
@@ -19,10 +19,10 @@ type step struct {
 	class int
 }
 
-// plan turns the history's windows into constraints between steps. The last
+// prepare turns the history's windows into constraints between steps. The last
 // step is the newcomer: the pod being checked, or a marker for the present.
 // It fails if there are too many admissions.
-func (w *walk) plan(newcomer Pod) bool {
+func (w *walk) prepare(newcomer Pod) bool {
 	admissions, releases := len(w.history.Admissions), len(w.history.Releases)
 	if admissions > MaxAdmissions || !w.meter.Spend((admissions+1)*(32+8*admissions+4*releases)) {
 		return false
@@ -92,9 +92,9 @@ func (w *walk) mayChangePlaces(i int) bool {
 	return false
 }
 
-// skippable tells whether the walk must also try leaving the step out. That is
-// needless for a step that may still be to come: the orders in which it comes
-// last show what happens without it.
+// skippable tells whether the walk must also try leaving the step out. A step that
+// may not have happened yet needs no such try: the orders in which it comes last
+// already show what happens without it.
 func (s *step) skippable() bool { return s.Optional && s.When.By != Never }
 
 // next returns the steps that may be taken at p. Of interchangeable steps it
