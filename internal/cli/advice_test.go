@@ -166,7 +166,8 @@ func TestAdvice(t *testing.T) {
 			s := &saved{TB: t}
 			s.node("n", tc.node)
 			got := decode[explain.Report](s, exitNo, "explain", "-f", s.manifest(tc.pod)).Pods[0]
-			if s.same(tc.want, messages(got.Advice)); got.Nodes[0].Reason != tc.reason {
+			s.same(tc.want, messages(got.Advice))
+			if got.Nodes[0].Reason != tc.reason {
 				t.Errorf("reason %s, want %s", got.Nodes[0].Reason, tc.reason)
 			}
 		})

@@ -45,14 +45,16 @@ func (o *options) runCheck(ctx context.Context, since time.Duration) error {
 		case <-time.After(secondLookAfter):
 		}
 		options.Earlier = c
-		if c, err = o.read(ctx, q); err != nil {
+		c, err = o.read(ctx, q)
+		if err != nil {
 			return err
 		}
 	}
 
 	var client *cluster.Client
 	if c.Live {
-		if client, err = o.client(); err != nil {
+		client, err = o.client()
+		if err != nil {
 			return err
 		}
 	}

@@ -100,7 +100,7 @@ func TestDRAOutput(t *testing.T) {
 	s.expect("dra-capacity.txt", exitYes, "capacity", "-f", s.manifest(pods.Pinned("strict", 2, oneGPU, strict)))
 }
 
-func TestExplainJudgesClaims(t *testing.T) {
+func TestExplainChecksClaims(t *testing.T) {
 	cluster := busyDRA(t)
 	cluster.draNode("b")
 	asResource := func(pod *v1.Pod) {
@@ -158,7 +158,7 @@ func TestNobodyIsAdvisedToPreemptForDRADevices(t *testing.T) {
 	}
 }
 
-func TestClaimsThatCannotBeJudgedAreNamed(t *testing.T) {
+func TestClaimsThatCannotBeCheckedAreNamed(t *testing.T) {
 	full := busyDRA(t)
 	without := func(drop func(any) bool) []any { return slices.DeleteFunc(slices.Clone(full.objects), drop) }
 	for want, objects := range map[string][]any{

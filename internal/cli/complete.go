@@ -61,7 +61,7 @@ func (o *options) completePods(cmd *cobra.Command, args []string, prefix string)
 	return matching(names, prefix)
 }
 
-// saved returns an empty cluster on any error: a completion has no way to tell of one.
+// saved returns an empty cluster on any error: a completion cannot report errors.
 func (o *options) saved() *cluster.Cluster {
 	objects, err := cluster.Load(o.from, strings.NewReader(""), nil)
 	if err != nil {

@@ -155,7 +155,7 @@ spec:
 	}
 }
 
-func TestEachNodeIsJudgedByItsOwnKubeletsRules(t *testing.T) {
+func TestEachNodeIsCheckedByItsOwnKubeletsRules(t *testing.T) {
 	s := &saved{TB: t}
 	for name, version := range map[string]string{"a": "v1.33.4-eks-99d6cc0", "b": "v1.36.1", "c": "", "d": "v1.31.0"} {
 		s.node(name, spec{}).Status.NodeInfo.KubeletVersion = version

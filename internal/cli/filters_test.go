@@ -83,7 +83,8 @@ func TestPlansKeepToTheStockFilters(t *testing.T) {
 			s := &saved{t, cluster.objects}
 			r := decode[plan.Report](s, exitNo, "plan", "-f", s.text(tc.objects))
 			w := r.Workloads[0]
-			if s.same(tc.want, placed(r)); !slices.ContainsFunc(w.Refusals, func(r placement.Refusals) bool { return r.Reason == tc.reason }) {
+			s.same(tc.want, placed(r))
+			if !slices.ContainsFunc(w.Refusals, func(r placement.Refusals) bool { return r.Reason == tc.reason }) {
 				t.Errorf("refusals = %+v", w.Refusals)
 			}
 			if strings.Contains(strings.Join(w.Notes, ""), "Not checked") {
@@ -174,7 +175,7 @@ func TestTotalsHoldAsManyPodsAsNodeResourcesFitLetsIn(t *testing.T) {
 	}
 }
 
-func TestUnlikeMembersOfAGangAreJudgedTogether(t *testing.T) {
+func TestUnlikeMembersOfAGangAreCheckedTogether(t *testing.T) {
 	s := &saved{TB: t}
 	s.node("n", spec{zones: []int{8, 4}})
 	objects := job("small", 1, 4) + "---\n" + job("large", 1, 8)

@@ -68,7 +68,8 @@ func TestAManagerThatIsTurnedOnAdmitsWhatTheKubeletDoes(t *testing.T) {
 			for room < 20 && admit(changed.kubelet, sized(fmt.Sprint("new-", room), tc.cpus, tc.memory)) {
 				room++
 			}
-			if s.same(want, got); len(want) == 0 || r.Placed != room {
+			s.same(want, got)
+			if len(want) == 0 || r.Placed != room {
 				t.Errorf("placed %d; the kubelet rejects %q, and then admits %d", r.Placed, want, room)
 			}
 			if notes := strings.Join(r.Notes, "\n"); !strings.Contains(notes, tc.noteHas) || (notes == "") != (tc.noteHas == "") {

@@ -31,7 +31,8 @@ func (t toy) takes(sizes []int) bool {
 			return true
 		}
 		if after, zone := t, t.zoneFor(node, sizes[0]); zone >= 0 {
-			if after[node][zone] -= sizes[0]; after.takes(sizes[1:]) {
+			after[node][zone] -= sizes[0]
+			if after.takes(sizes[1:]) {
 				return true
 			}
 		}
@@ -98,7 +99,8 @@ func TestMovesAreTheFewestFromOneNode(t *testing.T) {
 			status = exitNo
 		}
 		got := len(decode[plan.Report](s, status, "plan", "-f", s.text(job("j", 1, cpus)), "--moves").Moves)
-		if counts[got]++; got != oneNode {
+		counts[got]++
+		if got != oneNode {
 			t.Errorf("seed %d: %d moves; brute force needs %d from one node, and %d from any", seed, got, oneNode, anywhere)
 		}
 		if oneNode != anywhere {

@@ -35,7 +35,8 @@ func (o *options) print(c *cluster.Cluster, r report) error {
 	}
 	data = escapeUnprintable(append(data, '\n'))
 	if o.output == "yaml" {
-		if data, err = yaml.Marshal(json.RawMessage(data)); err != nil {
+		data, err = yaml.Marshal(json.RawMessage(data))
+		if err != nil {
 			return err
 		}
 		// The YAML library escapes control codes, but not the likes of U+202E.

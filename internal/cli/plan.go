@@ -20,7 +20,7 @@ func newPlan(o *options) *cobra.Command {
 	var request plan.Request
 	cmd := &cobra.Command{
 		Use:   "plan [-f FILE] [--drain NODE] [--add-nodes N --like NODE] [--kubelet NAME=VALUE] [--moves]",
-		Short: "Say whether some workloads fit together, and what would make them",
+		Short: "Say whether some workloads fit together, and what would make them fit",
 		Long: `Place every replica of the workloads in the files, one after another as the
 scheduler would. Say how many fit, where, and why the next one does not. The other
 flags change the cluster first, and combine. Nothing is created or evicted.
@@ -40,7 +40,7 @@ The exit status is 0 if all fit, 1 if not, and 2 on an error.`,
 	flags.IntVar(&request.AddNodes, "add-nodes", 0, "Add this many nodes like the one that --like names.")
 	flags.StringVar(&request.Like, "like", "", "The node to copy, with only its DaemonSet and static pods.")
 	flags.StringToStringVar((*map[string]string)(&request.Kubelet), "kubelet", nil, "Change settings of every kubelet, by their names in its config file.")
-	flags.BoolVar(&request.Moves, "moves", false, "Look for running pods to move, so that the rest fit. With no -f or --drain, that is the Pending pods.")
+	flags.BoolVar(&request.Moves, "moves", false, "Look for running pods to move, so that the rest fit. With no -f or --drain, make room for the Pending pods.")
 	flags.StringVar(&strategy, "strategy", chartStrategy, "The scheduler's scoringStrategy.type.")
 	_ = cmd.RegisterFlagCompletionFunc("drain", o.completeNodes) // It fails only for a flag that does not exist.
 	_ = cmd.RegisterFlagCompletionFunc("like", o.completeNodes)
@@ -61,7 +61,8 @@ func (o *options) runPlan(ctx context.Context, request plan.Request, strategy st
 	}
 	request.PodGroups = map[types.NamespacedName]int{}
 	var err error
-	if request.Scorer, err = score.New(strategy, nil); err != nil {
+	request.Scorer, err = score.New(strategy, nil)
+	if err != nil {
 		return fmt.Errorf("--strategy: %w", err)
 	}
 	var c *cluster.Cluster

@@ -112,7 +112,8 @@ func TestADaemonSetWantsAPodOnEachNodeThatItMayUse(t *testing.T) {
 	s.node("full", spec{running: running(7, 7)})
 	s.node("tainted", spec{}).Spec.Taints = []v1.Taint{{Key: "team", Effect: v1.TaintEffectNoSchedule}}
 	r := decode[plan.Report](s, exitNo, "plan", "-f", s.text("kind: DaemonSet\nmetadata: {name: agent}\nspec: {template: "+template(2)+"}"))
-	if s.same([]string{"agent 1/2"}, placed(r)); r.MoreNodes.Count != 0 {
+	s.same([]string{"agent 1/2"}, placed(r))
+	if r.MoreNodes.Count != 0 {
 		t.Errorf("more nodes would not help, yet moreNodes = %+v", r.MoreNodes)
 	}
 }
@@ -125,7 +126,8 @@ func TestDrainAndAddNodes(t *testing.T) {
 	s.node("other", spec{running: running(3, 6)})
 
 	r := decode[plan.Report](s, exitNo, "plan", "--drain", "node/old")
-	if s.same([]string{"web 0/1"}, placed(r)); r.MoreNodes.Count != 1 {
+	s.same([]string{"web 0/1"}, placed(r))
+	if r.MoreNodes.Count != 1 {
 		t.Errorf("moreNodes = %+v", r.MoreNodes)
 	}
 	r = decode[plan.Report](s, exitYes, "plan", "--drain", "old", "--add-nodes", "1", "--like", "old")
@@ -178,7 +180,8 @@ func TestOtherKubeletSettingsRejectWhatTheKubeletDoes(t *testing.T) {
 			for admit(changed.kubelet, pods.Pinned(fmt.Sprint("new-", room), 2)) {
 				room++
 			}
-			if s.same(want, got); len(want) != 1 || r.Placed != room {
+			s.same(want, got)
+			if len(want) != 1 || r.Placed != room {
 				t.Errorf("placed %d; the kubelet rejects %q, and then admits %d", r.Placed, want, room)
 			}
 		})
@@ -194,7 +197,8 @@ func TestMovesKeepToDisruptionBudgets(t *testing.T) {
 		s.node("small", spec{zones: []int{3, 3}})
 		s.budget("web", allowed)
 		r := decode[plan.Report](s, min(2-allowed, exitNo), "plan", "-f", s.text(job("j", 2, 8)), "--moves")
-		if s.same([]string{want}, placed(r)); len(r.Moves) != allowed {
+		s.same([]string{want}, placed(r))
+		if len(r.Moves) != allowed {
 			t.Errorf("the budget allows %d, and the moves are %+v", allowed, r.Moves)
 		}
 	}
@@ -207,7 +211,8 @@ func TestMovesAloneAreForThePendingPods(t *testing.T) {
 	s.pod(pods.Pinned("waiting", 8), "", 0)
 	s.pod(pods.Pinned("gated", 8), "", 0).Spec.SchedulingGates = []v1.PodSchedulingGate{{Name: "quota"}}
 	r := decode[plan.Report](s, exitYes, "plan", "--moves")
-	if s.same([]string{"waiting 1/1"}, placed(r)); len(r.Moves) != 1 || r.Moves[0].Name != "web" {
+	s.same([]string{"waiting 1/1"}, placed(r))
+	if len(r.Moves) != 1 || r.Moves[0].Name != "web" {
 		t.Errorf("moves = %+v", r.Moves)
 	}
 }

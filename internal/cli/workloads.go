@@ -29,8 +29,8 @@ func (o *options) addFilesFlag(cmd *cobra.Command, usage string) {
 	cmd.Flags().StringArrayVarP(&o.files, "filename", "f", nil, "A file, a folder or - (stdin) with "+usage+". May be repeated.")
 }
 
-// readAll reads the files of -f and then the cluster, so that a slip in a file does not
-// wait for that. The files' claims, templates and classes count as applied.
+// readAll reads the files of -f and then the cluster, so that a mistake in a file is
+// reported at once. The files' claims, templates and classes count as applied.
 func (o *options) readAll(ctx context.Context, q cluster.Query, other func(*manifest.Object) error) ([]*manifest.Workload, *cluster.Cluster, error) {
 	// With no usable kubeconfig, reading the cluster gives the better error.
 	namespace, _ := o.namespace()
@@ -60,7 +60,7 @@ func (o *options) readAll(ctx context.Context, q cluster.Query, other func(*mani
 	return workloads, c, nil
 }
 
-// readWorkloads reads the files of -f, and shows each of their other objects to other.
+// readWorkloads reads the files of -f, and passes each object that is no workload to other.
 func (o *options) readWorkloads(other func(*manifest.Object) error) ([]*manifest.Workload, error) {
 	if slices.Contains(o.files, "-") && slices.Contains(o.from, "-") {
 		return nil, errors.New("only one of -f and --from can read stdin")

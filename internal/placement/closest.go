@@ -8,7 +8,7 @@ import (
 	"github.com/numafit/numafit/internal/model/numa"
 )
 
-// maxClosest is on how many nodes a search tries its candidates.
+// maxClosest bounds the nodes on which a search tries its candidates.
 const maxClosest = 64
 
 // Closest returns a sample of some nodes with NRTs. It takes those that come
@@ -41,7 +41,8 @@ func (p *Pod) Closest(nodes []*Node) []*Node {
 	seen := map[*numa.Machine]int{}
 	for i := range all {
 		m := all[i].node.View.Snapshot.Machine
-		all[i].turn, seen[m] = seen[m], seen[m]+1
+		all[i].turn = seen[m]
+		seen[m]++
 	}
 	slices.SortStableFunc(all, func(a, b ranked) int { return a.turn - b.turn })
 
@@ -52,8 +53,8 @@ func (p *Pod) Closest(nodes []*Node) []*Node {
 	return sample
 }
 
-// FreeByZone takes a node with an NRT, and an index in the pod's demand. It returns
-// nil for a resource that the node does not give the pod from a zone.
+// FreeByZone returns what each zone has free of a resource, given by its index in the pod's
+// demand. It returns nil if the node does not align that resource. The node must have an NRT.
 func (p *Pod) FreeByZone(n *Node, asked int) []int64 {
 	m := n.View.Snapshot.Machine
 	resource := m.ResourceFor(p.Demand(), asked)

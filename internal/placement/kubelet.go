@@ -39,8 +39,8 @@ type Rejection struct {
 	Verdict *fit.Verdict
 }
 
-// Readmit returns a node with an NRT once a kubelet for another machine has admitted its
-// pods afresh, the oldest first, as one does that starts without its state files.
+// Readmit returns the node after its kubelet has restarted as machine m, with no state
+// files. Such a kubelet admits its pods again, the oldest first. The node must have an NRT.
 func (s *Simulator) Readmit(n *Node, m *numa.Machine) (*Node, []Rejection) {
 	pods := slices.Clone(n.Pods)
 	slices.SortStableFunc(pods, func(a, b *v1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })

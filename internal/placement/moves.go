@@ -35,8 +35,8 @@ func StaysForGood(pod *v1.Pod) bool {
 	return pod.DeletionTimestamp == nil && (BelongsToNode(pod) || pod.Spec.PriorityClassName == scheduling.SystemNodeCritical)
 }
 
-// Needed returns a subset of pods that is enough, and from which none can be left
-// out, or nil if all of them are not enough. It leaves out the first pods first.
+// Needed returns a minimal subset of pods that is enough, or nil if even all of them
+// are not. It tries to leave out the earlier pods first.
 func Needed(pods []*v1.Pod, enough func([]*v1.Pod) bool) []*v1.Pod {
 	if len(pods) == 0 || !enough(pods) {
 		return nil
@@ -57,7 +57,7 @@ type Move struct {
 	To   Spot
 }
 
-// eviction is pods of one node, the largest first, whose room lets a pod in.
+// eviction is a set of one node's pods, the largest first, whose leaving would let a pod in.
 type eviction struct {
 	node int
 	pods []*v1.Pod
@@ -89,7 +89,8 @@ func (pl *Placer) MakeRoom(p *Pod, mayEvict func([]*v1.Pod) bool) (Spot, []Move)
 	var candidates []*Node
 	for i, n := range pl.Nodes {
 		if n.View.Data() == fit.DataExact && slices.ContainsFunc(n.Pods, isMovable) && p.Barred(n).Reason == "" {
-			candidates, index[n] = append(candidates, n), i
+			candidates = append(candidates, n)
+			index[n] = i
 		}
 	}
 	enough := func(n *Node) func([]*v1.Pod) bool {
@@ -104,7 +105,8 @@ func (pl *Placer) MakeRoom(p *Pod, mayEvict func([]*v1.Pod) bool) (Spot, []Move)
 		pods := slices.DeleteFunc(slices.Clone(n.Pods), func(pod *v1.Pod) bool { return !isMovable(pod) || !mayEvict([]*v1.Pod{pod}) })
 		slices.SortStableFunc(pods, func(a, b *v1.Pod) int { return cmp.Compare(pl.cpuOf(b), pl.cpuOf(a)) })
 		if found := Needed(pods, enough(n)); found != nil {
-			movable[n], greedy = pods, append(greedy, eviction{index[n], found})
+			movable[n] = pods
+			greedy = append(greedy, eviction{index[n], found})
 		}
 	}
 
@@ -140,7 +142,7 @@ func isMovable(pod *v1.Pod) bool {
 	return metav1.GetControllerOfNoCopy(pod) != nil && pod.DeletionTimestamp == nil && !StaysForGood(pod)
 }
 
-// carryOut puts the pod in the evicted ones' place, and then places those. It
+// carryOut evicts the pods, puts p on their node, and places their replacements. It
 // changes nothing if one of them has no room.
 func (pl *Placer) carryOut(p *Pod, e eviction) (Spot, []Move) {
 	before := slices.Clone(pl.Nodes)
@@ -148,7 +150,7 @@ func (pl *Placer) carryOut(p *Pod, e eviction) (Spot, []Move) {
 	spot := pl.put(p, e.node)
 	var moves []Move
 	for _, pod := range e.pods {
-		pl.moveWork += 1 + len(pl.Nodes)/8 // Most nodes answer from memory.
+		pl.moveWork += 1 + len(pl.Nodes)/8 // Most nodes have the verdict cached.
 		replacement := p.sim.replacementOf(pod)
 		replacement.evicted = pod
 		spots := pl.Place(replacement, 1)

@@ -57,8 +57,8 @@ type Node struct {
 type Added struct {
 	Pod    *v1.Pod
 	Claims []Claim
-	// Moved is set if Pod is a running pod that stands for its replacement. It is
-	// among the node's Pods too.
+	// Moved is set if Pod runs elsewhere, and a move has brought it here. It is then
+	// also among the node's Pods.
 	Moved bool
 }
 
@@ -102,7 +102,7 @@ func (n *Node) With(p *Pod) (*Node, numa.Mask) {
 // Fill returns the node with as many such pods as it takes, and their number.
 func (n *Node) Fill(p *Pod) (*Node, int) { return n.FillUpTo(p, MaxRoom) }
 
-// FillUpTo is Fill for no more than so many pods.
+// FillUpTo is Fill with a limit on the number of pods.
 func (n *Node) FillUpTo(p *Pod, most int) (*Node, int) {
 	if most <= 0 || !p.Fits(n) {
 		return n, 0
@@ -153,8 +153,8 @@ func holder(pod *v1.Pod, admission *numa.Verdict) fit.Pod {
 	return fit.Pod{UID: uid, Namespace: pod.Namespace, Name: pod.Name, Static: static, Admitted: true, Holds: holds}
 }
 
-// reported returns the live pods whose holdings are known, for a view in which
-// their pending events are over. Their init containers' memory may be free by then.
+// reported returns the live pods whose holdings are known, as they will be once they
+// have started: without their init containers' memory.
 func (n *Node) reported() []fit.Pod {
 	var pods []fit.Pod
 	for _, p := range n.View.Pods {
@@ -167,7 +167,7 @@ func (n *Node) reported() []fit.Pod {
 	return pods
 }
 
-// Less returns the node with requests taken from its totals so many times, and its zones as they were.
+// Less returns the node with a multiple of the requests taken from its totals. Its zones do not change.
 func (n *Node) Less(requests Amounts, times int) *Node {
 	after := *n
 	after.Left = maps.Clone(n.Left)
@@ -194,7 +194,7 @@ func (n *Node) Unpinning(pods []*v1.Pod) *Node {
 	return n.releasing(func(p *fit.Pod) bool { return uids[p.UID] })
 }
 
-// Idle returns the node once all its pods have left, but for static pods and those that stay.
+// Idle returns the node once all its pods have left, except static pods and those that stay.
 func (n *Node) Idle(stays func(*v1.Pod) bool) *Node {
 	staying := slices.DeleteFunc(slices.Clone(n.Pods), func(pod *v1.Pod) bool { return !stays(pod) })
 	uids := kubeletUIDs(staying)
@@ -241,8 +241,8 @@ func (n *Node) releasing(leaves func(*fit.Pod) bool) *Node {
 	return n.withZones(m, state, kept)
 }
 
-// Renamed returns a new node of the same make: one that has not been cordoned or
-// tainted by Kubernetes, and whose pods are not ones that could be moved.
+// Renamed returns a copy of the node as a new one: with no cordon and no condition
+// taints. Its pods count as Added, so that no move picks them.
 func (n *Node) Renamed(name string) *Node {
 	renamed := *n
 	renamed.Name, renamed.Pods, renamed.CopyOf = name, nil, n

@@ -17,8 +17,8 @@ const (
 	// MaxSpreading is the most pods with a topology spread that are placed for one
 	// answer. The stock plugin has to see every domain again for each.
 	MaxSpreading = 5000
-	// retriesPerPod is how many of the nodes that a spread has closed are tried again for
-	// each pod that is placed. With more of them, they wait until several pods have been.
+	// retriesPerPod bounds the work on nodes that a topology spread has closed: on
+	// average, this many are tried again for each pod that is placed.
 	retriesPerPod = 32
 )
 
@@ -37,7 +37,7 @@ type Placer struct {
 	cpus     map[*v1.Pod]int64
 }
 
-// NewPlacer starts from some nodes, whose slice it leaves alone.
+// NewPlacer starts from the given nodes. It does not change their slice.
 func NewPlacer(nodes []*Node, scorer *score.Scorer) *Placer {
 	return &Placer{Nodes: slices.Clone(nodes), Scorer: scorer, cpus: map[*v1.Pod]int64{}}
 }
@@ -47,7 +47,7 @@ type Spot struct {
 	// Node is an index in Placer.Nodes.
 	Node  int
 	Zones numa.Mask
-	// Apart is as in Allocation.
+	// Apart says which device is not beside the pod's CPUs, if any.
 	Apart string
 	// member is the pod's place in its node's trial, from 1.
 	member int
@@ -62,7 +62,7 @@ func (pl *Placer) Place(p *Pod, count int) []Spot {
 		pl.rank(&ranked, p, i, 0)
 	}
 	var spots []Spot
-	var ahead []candidate // of their share of a spread
+	var ahead []candidate // Nodes that a topology spread has closed for now.
 	lastRetry := 0
 	for len(spots) < count {
 		if since := len(spots) - lastRetry; since > 0 && (len(ranked) == 0 || since*retriesPerPod >= len(ahead)) {
@@ -100,7 +100,8 @@ func (pl *Placer) PlaceReplicas(p *Pod, replicas int, onEachNode bool) (spots []
 		if reason := p.Barred(n).Reason; reason != "" && reason != ReasonNoResource {
 			continue
 		}
-		if wanted++; p.Fits(n) {
+		wanted++
+		if p.Fits(n) {
 			spots = append(spots, pl.put(p, i))
 			p.rules().replace(pl.Nodes[i])
 		}

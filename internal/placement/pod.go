@@ -1,6 +1,6 @@
-// Package placement puts pods to nodes as the scheduler would: the stock
+// Package placement places pods on nodes as the scheduler would: the stock
 // filters, numafit's own check of the zones, and DRA claims. It also makes
-// nodes as they would be after a change, so that advice and plans can be tried.
+// nodes as they would be after a change, so that advice can be tried out.
 //
 // Nodes and pods never change. Each what-if returns a new one.
 package placement
@@ -21,7 +21,7 @@ import (
 // MaxRoom bounds the count of pods on one node. No kubelet runs more.
 const MaxRoom = 1024
 
-// Pod is a pod that is ready to be put to any number of nodes.
+// Pod is a pod that is ready to be tried on any number of nodes.
 type Pod struct {
 	*v1.Pod
 	// Requests is what the pod takes from a node's totals.
@@ -36,13 +36,13 @@ type Pod struct {
 	prepared *rules
 	// unaligned remembers what lenient returns.
 	unaligned *Pod
-	// evicted is set for the replacement of a pod that MakeRoom has moved. Its new
-	// node lists that pod, so that a later search can send it somewhere else.
+	// evicted is the running pod that this one replaces, if MakeRoom has moved it. The
+	// new node lists that pod, so that a later search can move it again.
 	evicted *v1.Pod
 }
 
-// NewPod prepares a pod. One that an API server has stored stands for a new pod
-// like it, which may go to any node.
+// NewPod prepares a pod. For one that an API server has stored, the result is a new
+// pod like it, which is bound to no node.
 func (s *Simulator) NewPod(pod *v1.Pod) *Pod {
 	if pod.UID != "" {
 		return s.replacementOf(pod)
@@ -111,7 +111,7 @@ func (p *Pod) Check(n *Node) Refusal {
 	return p.checkAmongOthers(n)
 }
 
-// mayFit tells whether a node takes the pod, or will once other nodes have their share of a spread.
+// mayFit is Fits without topology spread, whose refusal can end when other nodes get pods.
 func (p *Pod) mayFit(n *Node) bool {
 	reason := p.Check(n).Reason
 	return reason == "" || reason == ReasonSpread
@@ -120,7 +120,7 @@ func (p *Pod) mayFit(n *Node) bool {
 // Fits tells whether a node takes the pod.
 func (p *Pod) Fits(n *Node) bool { return p.Check(n).Reason == "" }
 
-// PinnedOn tells whether the node's kubelet has a say on the pod's zones.
+// PinnedOn tells whether the node's kubelet would give the pod something from a zone.
 func (p *Pod) PinnedOn(n *Node) bool {
 	return n.View.Snapshot != nil && n.View.Snapshot.Machine.Wants(p.Demand())
 }
@@ -136,16 +136,17 @@ func (p *Pod) Room(n *Node) int {
 	return room
 }
 
-// crowdsItself tells whether more than the zones and totals can limit the replicas on one node.
+// crowdsItself tells whether anti-affinity, host ports or claims can limit the replicas on one node.
 func (p *Pod) crowdsItself() bool {
 	_, antiAffinity := RequiredTerms(p.Pod)
 	return (len(antiAffinity) > 0 || hasHostPorts(p.Pod)) && p.rules().filter != nil || p.rules().allocator != nil
 }
 
-// admit moves state on to when the pod has started, if the kubelet admits it and
-// aligns it well enough. Of the kubelet's random picks of devices it takes the first.
+// admit tells whether the kubelet admits the pod with the alignment that it needs. If so, it
+// changes state to that after the pod has started. Of the kubelet's random picks of devices it takes the first.
 func (p *Pod) admit(m *numa.Machine, state *numa.State, admission *numa.Verdict) bool {
-	if m.Admit(state, p.Demand(), admission); !admission.Admitted() {
+	m.Admit(state, p.Demand(), admission)
+	if !admission.Admitted() {
 		return false
 	}
 	for i := range admission.Outcomes {
@@ -175,7 +176,8 @@ func (p *Pod) Refusals(nodes []*Node) []Refusals {
 			continue
 		}
 		if _, seen := index[r.Message]; !seen {
-			index[r.Message], all = len(all), append(all, Refusals{Reason: r.Reason, Message: r.Message})
+			index[r.Message] = len(all)
+			all = append(all, Refusals{Reason: r.Reason, Message: r.Message})
 		}
 		same := &all[index[r.Message]]
 		same.Nodes = append(same.Nodes, n.Name)

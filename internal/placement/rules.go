@@ -17,12 +17,12 @@ type Plugins interface {
 	For(pod *v1.Pod, among []*Node) Filter
 }
 
-// Filter judges one pod. It may be asked about a changed version of one of its
+// Filter checks one pod. It may be asked about a changed version of one of its
 // nodes, and takes the others as they are. It answers with a reason, or "" for yes.
 type Filter interface {
-	// Bars judges by the Node object alone.
+	// Bars looks only at the Node object.
 	Bars(n *Node) (reason string)
-	// Refuses judges by the pods. It gives ReasonSpread only if nothing else is wrong.
+	// Refuses looks at the other pods. It gives ReasonSpread only if nothing else is wrong.
 	Refuses(n *Node) Refusal
 	// Replace makes a changed version of a node the one that counts.
 	Replace(n *Node)
@@ -35,7 +35,7 @@ type Devices interface {
 	// Serves tells whether a DeviceClass stands behind an extended resource.
 	Serves(name v1.ResourceName) bool
 	// For prepares a pod's claims, among all the nodes of its cluster. It returns nil if
-	// the pod has none, and an error if they cannot be judged.
+	// the pod has none, and an error if they cannot be checked.
 	For(p *Pod, among []*Node) (Allocator, error)
 }
 
@@ -70,7 +70,7 @@ type Claim struct {
 	Zones []int
 }
 
-// rules are what a pod is judged by beyond one node. They are prepared on first use.
+// rules are the checks of a pod that look beyond one node. They are prepared on first use.
 type rules struct {
 	filter    Filter
 	allocator Allocator
@@ -78,7 +78,7 @@ type rules struct {
 	unchecked error
 }
 
-// Among returns the pod as judged in a cluster of these nodes, in place of its Simulator's.
+// Among returns the pod as checked in a cluster of these nodes, in place of its Simulator's.
 func (p *Pod) Among(nodes []*Node) *Pod {
 	moved := *p
 	moved.prepare(nodes)
@@ -136,7 +136,7 @@ func (p *Pod) Allocation(n *Node) Allocation {
 	return Allocation{}
 }
 
-// HasClaims tells whether the pod gets devices through DRA, as far as that can be judged.
+// HasClaims tells whether the pod gets devices through DRA, as far as is known.
 func (p *Pod) HasClaims() bool { return p.rules().allocator != nil }
 
 // UncheckedClaims says why answers leave out the pod's claims, or returns nil.

@@ -15,8 +15,8 @@ import (
 	"github.com/numafit/numafit/internal/model/podinfo"
 )
 
-// This file words the stock filters' refusals, and counts a node's totals. Unlike
-// the plugin NodeResourcesFit, it can say how many pods those hold.
+// This file has the messages of the stock filters' refusals, and counts a node's totals.
+// Unlike the plugin NodeResourcesFit, it can say how many pods the totals hold.
 
 // Unlimited is the room on a node where nothing known limits it.
 const Unlimited = math.MaxInt
@@ -52,7 +52,8 @@ func amountsOf(list v1.ResourceList) Amounts {
 		}
 		// ScaledValue wraps around on an amount beyond any node.
 		const most = 1 << 52
-		if out[name] = most; q.AsApproximateFloat64() < most {
+		out[name] = most
+		if q.AsApproximateFloat64() < most {
 			out[name] = q.ScaledValue(scale)
 		}
 	}

@@ -11,8 +11,8 @@ import (
 
 // This file defines "free" and "stranded", for kubectl numa and the scheduler's metrics alike.
 
-// Free returns the whole CPUs, bytes of memory and zone resources that the totals of
-// a node with a valid NRT have left. Where those are not known, the zones stand in.
+// Free returns what the node's totals have left, in whole CPUs, bytes and devices. Where the
+// totals are not known, it adds up the zones. The node must have a valid NRT.
 func (n *Node) Free() map[string]int64 {
 	free, m := map[string]int64{}, n.View.Snapshot.Machine
 	for i := range m.NumResources() {
@@ -45,13 +45,14 @@ func (p *Pod) Slots(n *Node) (slots Slots, full *Node) {
 		return Slots{}, n
 	}
 	full, slots.InZones = n.Fill(p)
-	if slots.ByTotals, _ = p.RoomInTotals(n); slots.ByTotals == Unlimited {
+	slots.ByTotals, _ = p.RoomInTotals(n)
+	if slots.ByTotals == Unlimited {
 		slots.ByTotals = slots.InZones
 	}
 	if slots.InZones == slots.ByTotals || p.sim.Plugins == nil {
 		return slots, full
 	}
-	// The stock scheduler has rules beyond the totals too. What those leave unused is not stranded.
+	// Room that the stock scheduler's other filters would refuse too is not stranded.
 	if next := p.Check(full); next.Verdict == nil && next.Reason != ReasonDevicesApart {
 		slots.ByTotals = slots.InZones
 	} else if p.crowdsItself() {
@@ -73,8 +74,8 @@ func (p *Pod) lenient() *Pod {
 	return cmp.Or(p.unaligned, p)
 }
 
-// Stranded returns the whole CPUs and the devices that such pods would use in the
-// slots that only the totals have.
+// Stranded returns the whole CPUs and the devices of the slots that exist by the
+// totals, but in no zone.
 func (p *Pod) Stranded(slots Slots) map[string]int64 {
 	stranded := map[string]int64{}
 	for name, request := range p.Requests {

@@ -10,7 +10,7 @@ import (
 )
 
 // The scheduler places all members of a gang before it binds any, so it cannot wait
-// for one to start before it judges the next. They must fit in every order of
+// for one to start before it checks the next. They must fit in every order of
 // admission, or in one that it can bring about by binding them in turns. This file
 // follows package gang.
 
@@ -46,7 +46,7 @@ func (pl *Placer) EndTrial(spots ...[]Spot) {
 	pl.inTrial = false
 }
 
-// checkZones judges a pod beside the members that a trial has on the node, if any.
+// checkZones checks a pod beside the members that a trial has on the node, if any.
 func (n *Node) checkZones(signature *fit.Signature, scorer *score.Scorer) *fit.Verdict {
 	q := fit.Question{Signature: signature, Scorer: scorer}
 	if n.trial == nil {

@@ -6,8 +6,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// Unchecked names what the scheduler would also filter the pod by, and its Simulator does not.
-// In a Simulator with Devices, UncheckedClaims answers for the claims.
+// Unchecked names the pod's constraints that the scheduler checks and the Simulator does not.
+// If the Simulator has Devices, ask UncheckedClaims about the claims.
 func (p *Pod) Unchecked() []string {
 	var names []string
 	add := func(has bool, what string) {

@@ -105,7 +105,7 @@ func draKey(devices []claims.Device) string {
 	return fmt.Sprint(counts)
 }
 
-// poolKey rounds memory, which differs by a few MiB between machines of one model.
+// poolKey is equal for the nodes of one pool. It rounds memory, which differs by a few MiB between machines of one model.
 func poolKey(n *placement.Node) string {
 	m := n.View.Snapshot.Machine
 	key := fmt.Sprint(*nodes.KubeletOf(m.Settings()), m.NumZones())

@@ -48,7 +48,8 @@ func largestIn(sim *placement.Simulator, poolNodes []*placement.Node) *Largest {
 	for _, c := range candidates {
 		// Under full-pcpus-only the CPUs must be whole cores.
 		for most, cpus := c.requests["cpu"], c.requests["cpu"]; cpus > max(most-maxThreads, 0); cpus-- {
-			if c.requests["cpu"] = cpus; sim.NewPod(podOf(c.requests)).Fits(c.node) {
+			c.requests["cpu"] = cpus
+			if sim.NewPod(podOf(c.requests)).Fits(c.node) {
 				return &Largest{c.requests, c.node.Name}
 			}
 		}

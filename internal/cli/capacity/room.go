@@ -54,7 +54,8 @@ func kindsIn(sim *placement.Simulator, workloads []*manifest.Workload) []*podKin
 	return kinds
 }
 
-// commonKinds returns the kinds of the pinned pods that people may want more of, the most common first.
+// commonKinds returns the kinds of the cluster's pinned pods, the most common first.
+// It leaves out DaemonSet and static pods, which nobody scales up.
 func commonKinds(sim *placement.Simulator, pods []*v1.Pod) []*podKind {
 	var kinds []*podKind
 	byKey := map[string]*podKind{}
@@ -78,7 +79,7 @@ func commonKinds(sim *placement.Simulator, pods []*v1.Pod) []*podKind {
 	return kinds
 }
 
-// claimsKey is the same for replicas.
+// claimsKey is equal for pods that name the same claims and claim templates.
 func claimsKey(pod *v1.Pod) (key string) {
 	for _, claim := range pod.Spec.ResourceClaims {
 		key += fmt.Sprintf("%s/%s/%s ", pod.Namespace, ptr.Deref(claim.ResourceClaimName, ""), ptr.Deref(claim.ResourceClaimTemplateName, ""))
@@ -86,8 +87,8 @@ func claimsKey(pod *v1.Pod) (key string) {
 	return key
 }
 
-// commonIn picks the kinds that are most common in a pool, and then in the rest
-// of the cluster, of those that the pool's nodes have the resources for.
+// commonIn picks a few kinds of pod for a pool: those most common in it, and then
+// the cluster's most common ones that its nodes do not bar.
 func commonIn(poolNodes []*placement.Node, kinds []*podKind) []*podKind {
 	inPool, here := map[string]bool{}, map[*podKind]int{}
 	for _, n := range poolNodes {
@@ -119,7 +120,9 @@ func roomFor(kind *podKind, poolNodes []*placement.Node) Room {
 	var stranding []*placement.Node
 	for _, n := range poolNodes {
 		slots, full := pod.Slots(n)
-		if r.Fit, r.FitByTotals = r.Fit+slots.InZones, r.FitByTotals+slots.ByTotals; slots.InZones < slots.ByTotals {
+		r.Fit += slots.InZones
+		r.FitByTotals += slots.ByTotals
+		if slots.InZones < slots.ByTotals {
 			stranding = append(stranding, full)
 		}
 	}

@@ -1,4 +1,4 @@
-// Package caveat words what an answer about a pod leaves out.
+// Package caveat says what an answer about a pod leaves out.
 package caveat
 
 import (
@@ -49,7 +49,7 @@ func Of(sim *placement.Simulator, p *placement.Pod) []string {
 	return caveats
 }
 
-// OfRoom returns a caveat if the room for a pod on each node does not add up to the room on all.
+// OfRoom returns a caveat if the cluster may hold fewer such pods than the sum over its nodes.
 func OfRoom(p *placement.Pod) []string {
 	if !p.DependsOnOtherNodes() {
 		return nil

@@ -106,7 +106,7 @@ func (k *checker) checkData() {
 	k.add(Finding{
 		Check:   "no_topology",
 		Message: "Nodes with no NodeResourceTopology",
-		Fix:     "See that nrt-updater runs there, and read its log. Pods are bound to such nodes unchecked.",
+		Fix:     "Check that nrt-updater runs there, and read its log. Pods are bound to such nodes unchecked.",
 		Items: k.nodes(func(info *cluster.NodeInfo) (string, bool) {
 			if slices.Contains(k.Replaced, info.Name) {
 				return "the one under its name is owned by another Node object", true
@@ -128,7 +128,7 @@ func (k *checker) checkData() {
 	k.add(Finding{
 		Check:   "counts_only",
 		Message: "Nodes with counts only",
-		Fix:     "Make nrt-updater their only publisher, with the right to watch pods. Counts alone cannot foretell every rejection.",
+		Fix:     "Make nrt-updater their only publisher, with the right to watch pods. Counts alone cannot predict every rejection.",
 		Items: k.nodes(func(info *cluster.NodeInfo) (string, bool) {
 			if s := info.View.Snapshot; s != nil && !s.Exact {
 				return s.Warning, true

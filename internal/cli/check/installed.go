@@ -26,7 +26,7 @@ import (
 
 const (
 	instanceLabel = "app.kubernetes.io/instance"
-	// configAnnotation has a scheduler pod's KubeSchedulerConfiguration.
+	// configAnnotation holds a scheduler pod's KubeSchedulerConfiguration.
 	configAnnotation = "numafit.io/config"
 	// renewalWait is longer than a leader takes to renew its lease, by default.
 	renewalWait = 3 * time.Second
@@ -50,16 +50,16 @@ func podsOf(c *cluster.Cluster, name string) (pods []*v1.Pod) {
 	return pods
 }
 
-// Schedulers is what could be found out about numafit's schedulers.
+// Schedulers describes the installations of numafit's scheduler that were found.
 type Schedulers struct {
 	found []*scheduler
-	// deploymentsErr says why a scheduler that has no pod may have been missed.
+	// deploymentsErr says why the Deployments could not be listed. A scheduler with no pod is then missed.
 	deploymentsErr error
 }
 
 // scheduler is the replicas of one release.
 type scheduler struct {
-	// name is the release's, as namespace/name.
+	// name is the release's namespace/name.
 	name string
 	pods []*v1.Pod
 	// config is nil if configErr is set, or if only the scheduler's lease was found.
@@ -141,7 +141,7 @@ func FindSchedulers(ctx context.Context, c *cluster.Cluster, client *cluster.Cli
 	return all
 }
 
-// newScheduler reads a release. The chart keeps the lease in its own namespace, unless the config names another.
+// newScheduler describes one release. Its lease is in the release's namespace, unless the config names another.
 func newScheduler(name, namespace, configText string) *scheduler {
 	s, config := &scheduler{name: name}, &schedulerConfig{}
 	if configText == "" {
@@ -168,10 +168,14 @@ func readLeases(ctx context.Context, client *cluster.Client, schedulers []*sched
 			continue
 		}
 		lease, err := client.Lease(ctx, s.leaseName)
-		if apierrors.IsNotFound(err) {
+		switch {
+		case apierrors.IsNotFound(err):
 			s.vacancy = fmt.Sprintf("the lease %s does not exist", s.leaseName)
-		} else if s.leaseErr = err; err == nil {
-			if s.vacancy = vacancyOf(lease); s.vacancy != "" {
+		case err != nil:
+			s.leaseErr = err
+		default:
+			s.vacancy = vacancyOf(lease)
+			if s.vacancy != "" {
 				vacant[s] = lease
 			}
 		}

@@ -34,7 +34,7 @@ func (k *checker) checkKubeletFaults() {
 	k.add(Finding{
 		Check:   "kubelet_hang",
 		Message: "Nodes with too many zones for the kubelet's settings",
-		Fix:     "Change what is named, or give the machine fewer zones. Until then numafit keeps off the pods that would hang the kubelet for over a minute, but another scheduler does not.",
+		Fix:     "Change what is named, or give the machine fewer zones. Until then numafit keeps away the pods that would hang the kubelet for over a minute, but another scheduler may still bind them.",
 		Items:   withCause((*numa.Machine).StallCause),
 	})
 	k.add(Finding{

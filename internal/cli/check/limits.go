@@ -46,7 +46,7 @@ func (k *checker) checkLimits() {
 	k.add(Finding{
 		Check:   "limit_reached",
 		Message: "Pods that wait because numafit reached a limit on its own work",
-		Fix:     "The kubelet might admit them. See that the node's new pods start and its terminating pods end, or give the pod fewer containers.",
+		Fix:     "The kubelet might admit them. Check that the node's new pods start and its terminating pods end, or give the pod fewer containers.",
 		Items:   items,
 	})
 }

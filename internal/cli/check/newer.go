@@ -16,7 +16,7 @@ import (
 // schedulerMinor is the release of the kube-scheduler that numafit is built on.
 const schedulerMinor = 37
 
-// checkNewerFeatures finds where a cluster of 1.38 relies on what numafit's scheduler does not do.
+// checkNewerFeatures finds uses of Kubernetes 1.38 features that numafit's scheduler lacks.
 func (k *checker) checkNewerFeatures() {
 	// No kubelet is newer than its API server, and saved files show only the kubelets' versions.
 	if slices.ContainsFunc(k.Nodes, isNewer) {
@@ -41,7 +41,7 @@ func (k *checker) checkNewerFeatures() {
 		Check:   "resize_not_preempting",
 		Message: "Pods whose resize waits beside pods of a lower priority",
 		Fix: "From 1.38 the kubelet leaves it to the scheduler to make room. Evict a pod yourself, or give numafit's scheduler " +
-			"--feature-gates=InPlacePodVerticalScalingSchedulerPreemption=true, with which replicas cost it more CPU.",
+			"--feature-gates=InPlacePodVerticalScalingSchedulerPreemption=true, which makes it spend more CPU on each replica.",
 		Items: resizing,
 	})
 }

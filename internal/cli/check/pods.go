@@ -27,7 +27,8 @@ func (k *checker) checkPods() {
 	infos := map[string]*cluster.NodeInfo{}
 	machines := map[*numa.Machine]bool{}
 	for _, info := range k.NodeInfos {
-		if infos[info.Name] = info; info.View.Snapshot != nil {
+		infos[info.Name] = info
+		if info.View.Snapshot != nil {
 			machines[info.View.Snapshot.Machine] = true
 		}
 	}
@@ -65,13 +66,13 @@ func (k *checker) checkPods() {
 	k.add(Finding{
 		Check:   "no_scheduler",
 		Message: "Pods that no scheduler has looked at",
-		Fix:     "See that numafit's scheduler runs, holds its lease and has a profile of that name.",
+		Fix:     "Check that numafit's scheduler runs, holds its lease and has a profile of that name.",
 		Items:   ignored,
 	})
 	k.add(Finding{
 		Check:   "rejected",
 		Message: "Pods that a kubelet rejected in the last " + shortDuration(k.Since),
-		Fix:     "Look for the cause above: another scheduler, counts only, or no topology. Else a device may have failed.",
+		Fix:     "Look for the cause above: another scheduler, counts only, or no topology. Otherwise a device may have failed.",
 		Items:   k.rejections(infos),
 	})
 }

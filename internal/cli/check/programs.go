@@ -117,7 +117,7 @@ func (k *checker) checkProfiles() {
 	k.add(Finding{
 		Check:   "passthrough",
 		Message: "Profiles that charge no pod in flight",
-		Fix:     "Remove cacheResyncPeriodSeconds: 0 from the plugin's args. With it, the pods of a burst are all judged by the same free zones.",
+		Fix:     "Remove cacheResyncPeriodSeconds: 0 from the plugin's args. With it, the pods of a burst are all checked against the same free zones.",
 		Items:   passing,
 	})
 }

@@ -19,9 +19,9 @@ const (
 	countsLag = 3 * time.Minute
 )
 
-// NeedsSecondLook tells whether some node's NRT is behind its pods. That should
-// be over in a moment, but a deleted pod leaves no timestamp that would say for how
-// long it has lasted. Reading the cluster a second time shows whether it persists.
+// NeedsSecondLook tells whether some node's NRT is behind its pods. A short lag is
+// normal, and a deleted pod leaves no timestamp to measure it by. So only a second
+// read of the cluster shows whether the lag persists.
 func NeedsSecondLook(c *cluster.Cluster) bool {
 	return slices.ContainsFunc(c.NodeInfos, func(info *cluster.NodeInfo) bool { return len(overdue(info)) > 0 })
 }
@@ -45,7 +45,7 @@ func (k *checker) checkUnsettled() {
 	k.add(Finding{
 		Check:   "unsettled",
 		Message: "Nodes that stay unsettled",
-		Fix:     "Read the log of the node's updater, and see that its kubelet is up. The scheduler is cautious there meanwhile.",
+		Fix:     "Read the log of the node's updater, and check that its kubelet is up. Until then the scheduler may refuse pods that would fit there.",
 		Items: k.nodes(func(info *cluster.NodeInfo) (string, bool) {
 			n := k.lagging(info)
 			return "the topology is behind by " + term.Count(n, "pod"), n > 0

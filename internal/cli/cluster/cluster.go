@@ -24,7 +24,7 @@ import (
 	"github.com/numafit/numafit/internal/placement"
 )
 
-// What is lost without each kind of object.
+// The consequences of missing a kind of object, for the notes.
 const (
 	withoutNodes = "taints, selectors and node totals are not checked"
 	withoutPods  = "pods have no names, and those in flight are not charged"

@@ -24,7 +24,7 @@ import (
 
 const withoutDRA = "DRA devices are not shown and claims are not checked"
 
-// Devices returns the DRA devices of the nodes. Call it once they and the objects are final.
+// Devices returns the nodes' DRA devices. It remembers them, so call it after Narrow and ApplyTo.
 func (c *Cluster) Devices() *claims.Devices {
 	if c.devices == nil {
 		c.devices = claims.New(&c.DRA, c.NodeInfos)
@@ -32,7 +32,7 @@ func (c *Cluster) Devices() *claims.Devices {
 	return c.devices
 }
 
-// fetchDRA takes the objects with their pods read.
+// fetchDRA must run after the pods were read, since it warns only if they use DRA.
 func (c *Client) fetchDRA(ctx context.Context, o *Objects) error {
 	d, all := &o.DRA, metav1.NamespaceAll
 	for _, kind := range []struct {
@@ -74,7 +74,8 @@ func keep[T metav1.Object](list *[]T) func(T) {
 
 // skipDRA leaves claims unchecked. It warns only if the cluster shows some sign of DRA.
 func (o *Objects) skipDRA(cause error) {
-	if o.DRA.Unread = cause; o.UsesDRA() {
+	o.DRA.Unread = cause
+	if o.UsesDRA() {
 		o.Notes = append(o.Notes, cause.Error()+", so "+withoutDRA)
 	}
 }
@@ -89,7 +90,7 @@ func HoldsClaims(pod *v1.Pod) bool {
 	return pod.Spec.NodeName != "" && !podinfo.Terminal(pod) && (len(pod.Spec.ResourceClaims) > 0 || pod.Status.ExtendedResourceClaimStatus != nil)
 }
 
-// checkSavedDRA sees whether the files have all that claims depend on.
+// checkSavedDRA leaves claims unchecked if the files lack a kind of object that they need.
 func (o *Objects) checkSavedDRA() {
 	switch d := &o.DRA; {
 	case d.Unread != nil:

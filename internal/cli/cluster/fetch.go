@@ -90,7 +90,8 @@ func (c *Client) Fetch(ctx context.Context, q Query) (*Objects, error) {
 		o.NRTs = append(o.NRTs, decoder.Decode(t))
 		c.Progress.Showf("Reading NodeResourceTopologies: %d", len(o.NRTs))
 	})
-	if o.NoCRD = apierrors.IsNotFound(err); err != nil && !o.NoCRD {
+	o.NoCRD = apierrors.IsNotFound(err)
+	if err != nil && !o.NoCRD {
 		return nil, fmt.Errorf("listing NodeResourceTopologies: %w", err)
 	}
 
@@ -109,7 +110,8 @@ func (c *Client) Fetch(ctx context.Context, q Query) (*Objects, error) {
 		return nil, err
 	}
 	err = each(ctx, c.Core.Pods(metav1.NamespaceAll).List, byNode, addPod)
-	if o.AllPods, err = o.tolerate(err, "pods", withoutPods); err != nil {
+	o.AllPods, err = o.tolerate(err, "pods", withoutPods)
+	if err != nil {
 		return nil, err
 	}
 	if q.Node != "" && o.AllPods {

@@ -13,8 +13,8 @@ import (
 	"github.com/numafit/numafit/internal/placement"
 )
 
-// Pod affinity may select namespaces by their labels. Little does, so their absence
-// is mentioned only where it matters.
+// Pod affinity may select namespaces by their labels. Few pods do that, so the user is
+// told of missing namespaces only if some pod needs them.
 
 func (c *Client) fetchNamespaces(ctx context.Context, o *Objects) error {
 	if err := each(ctx, c.Core.Namespaces().List, "", keep(&o.Namespaces)); err != nil && !apierrors.IsForbidden(err) {
@@ -23,7 +23,8 @@ func (c *Client) fetchNamespaces(ctx context.Context, o *Objects) error {
 	return nil
 }
 
-// namespaces has those that were read or, failing that, those that the pods are in, with the one label that all have.
+// namespaces returns those that were read. If none were, it makes up the pods' namespaces,
+// each with only the label that holds its name.
 func (c *Cluster) namespaces() []*v1.Namespace {
 	if len(c.Namespaces) > 0 {
 		return c.Namespaces

@@ -37,13 +37,13 @@ type adviser struct {
 type collected struct {
 	advice []Advice
 	notes  []string
-	// work is what has been spent of maxWork.
+	// work counts towards maxWork.
 	work int
 }
 
 // advise returns advice for a pod that fits nowhere, and notes on what would not help.
 func advise(sim *placement.Simulator, pod *placement.Pod, r rollout) ([]Advice, []string) {
-	// Full nodes refuse the pod for what is on them, and have no other objection.
+	// A full node refuses the pod only because of the pods that it runs.
 	var full, idle, apart []*placement.Node
 	for _, n := range sim.Nodes {
 		refusal := pod.Check(n)
@@ -58,7 +58,7 @@ func advise(sim *placement.Simulator, pod *placement.Pod, r rollout) ([]Advice, 
 	now := (&adviser{pod: pod, collected: &collected{}}).on(full)
 	later := now.on(nil)
 	later.whenIdle = true
-	// Changes that need an idle node are worth offering only if that alone is not enough.
+	// Look for changes on idle nodes only if waiting for one would not be enough.
 	if !slices.ContainsFunc(idle, pod.Fits) && !now.finishRollout(full, r) {
 		later = later.on(idle)
 	}
@@ -86,7 +86,7 @@ func advise(sim *placement.Simulator, pod *placement.Pod, r rollout) ([]Advice, 
 	return now.advice, now.notes
 }
 
-// on returns an adviser for those of some nodes whose zones refuse the pod. It skips nil ones.
+// on returns an adviser for the given nodes whose zones refuse the pod. It skips nil ones.
 func (a *adviser) on(nodes []*placement.Node) *adviser {
 	other := *a
 	other.nodes = slices.DeleteFunc(slices.Clone(nodes), func(n *placement.Node) bool { return n == nil || a.pod.Check(n).Verdict == nil })
@@ -134,7 +134,8 @@ func (a *adviser) reachOtherNodes(nodes []*placement.Node) {
 	}
 	a.offer("selector", "Widen the pod's node selector or affinity, which excludes nodes that have room", barredBy(placement.ReasonSelector),
 		a.pod.Edit(func(pod *v1.Pod) {
-			if pod.Spec.NodeSelector = nil; pod.Spec.Affinity != nil {
+			pod.Spec.NodeSelector = nil
+			if pod.Spec.Affinity != nil {
 				pod.Spec.Affinity.NodeAffinity = nil
 			}
 		}).Fits)
@@ -177,7 +178,7 @@ func reconfigure(now, later *adviser) {
 	}
 }
 
-// offerPolicy tells whether the policy helps the pod as it is, or else with matching widths.
+// offerPolicy offers a policy that lets the pod in: either unchanged, or resized so that its widths match.
 func (a *adviser) offerPolicy(policy numa.Policy) (asItIs, resized bool) {
 	message := fmt.Sprintf("Let the pod span zones (topologyManagerPolicy: %s)%s", policy, drainFirst)
 	nodes := a.reconfigured(func(s *numa.Settings) { s.Policy = policy })
@@ -187,18 +188,19 @@ func (a *adviser) offerPolicy(policy numa.Policy) (asItIs, resized bool) {
 	return false, a.on(nodes).offerWidths("policy", message+". Then ask for ")
 }
 
-// reconfigured returns the nodes that a change of settings makes a difference to, with that change.
+// reconfigured applies a change of settings to the nodes, and leaves out those where it makes no difference.
 func (a *adviser) reconfigured(change func(*numa.Settings)) []*placement.Node {
 	apply, unchanged := placement.Reconfigure(change), placement.Reconfigure(func(*numa.Settings) {})
 	var nodes []*placement.Node
 	for _, n := range a.nodes {
 		before := n.View.Snapshot.Machine.Settings()
 		after := before
-		if change(&after); after.Policy == before.Policy && after.Scope == before.Scope {
+		change(&after)
+		if after.Policy == before.Policy && after.Scope == before.Scope {
 			continue
 		}
-		// A reconfigured node has its events in their likeliest order. If that
-		// alone lets the pod in, the settings are not what helps.
+		// Reconfiguring a node also fixes the order of its pending events. If that
+		// alone lets the pod in, the new settings are not what helps.
 		if settled := unchanged(n); settled == nil || a.pod.Check(settled).Verdict == nil {
 			continue
 		}

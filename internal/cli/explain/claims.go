@@ -15,7 +15,7 @@ type Claim struct {
 	Name string `json:"name,omitempty"`
 	// Allocated is set if the claim has these devices already.
 	Allocated bool `json:"allocated,omitempty"`
-	// Devices are driver/pool/device, and Zones those of theirs that are known.
+	// Each device is driver/pool/device. Zones has the devices' zones, where they are known.
 	Devices []string `json:"devices"`
 	Zones   []int    `json:"zones"`
 }

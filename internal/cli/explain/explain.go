@@ -95,7 +95,8 @@ func New(c *cluster.Cluster, workloads []*manifest.Workload, schedulerNames []st
 				spots, wanted := placer.PlaceReplicas(pod, t.Replicas, w.OnEachNode())
 				p.Wanted, p.Placed = &wanted, new(len(spots))
 			}
-			r.Pods, r.Fits = append(r.Pods, p), r.Fits && p.Fits
+			r.Pods = append(r.Pods, p)
+			r.Fits = r.Fits && p.Fits
 		}
 	}
 	return r
@@ -108,7 +109,7 @@ func mostReplicas(pod *v1.Pod) int {
 	return placement.MaxReplicas
 }
 
-// explain takes a pod as it was read, and as prepared for placement.
+// explain answers for one pod. read is the original, and pod its form for placement.
 func (e *explainer) explain(w *manifest.Workload, read *v1.Pod, pod *placement.Pod) Pod {
 	p := Pod{
 		Kind: w.Kind, Namespace: read.Namespace, Name: read.Name, QOSClass: qos.GetPodQOS(read),
@@ -116,7 +117,8 @@ func (e *explainer) explain(w *manifest.Workload, read *v1.Pod, pod *placement.P
 	}
 	for _, node := range e.sim.Nodes {
 		n := e.answer(pod, node)
-		p.Nodes, p.Fits = append(p.Nodes, n), p.Fits || n.Fits
+		p.Nodes = append(p.Nodes, n)
+		p.Fits = p.Fits || n.Fits
 		if n.Room == nil {
 			p.Room = nil
 		} else if p.Room != nil {

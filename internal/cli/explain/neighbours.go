@@ -109,8 +109,8 @@ func (r rollout) waitsFor(pod *v1.Pod) bool {
 	return r.isOld != nil && pod.DeletionTimestamp == nil && r.isOld(pod)
 }
 
-// rolloutOf goes by the Deployment if it is in a file. For a pod of the cluster it
-// goes by the names of the ReplicaSets, since the user may not read Deployments.
+// rolloutOf finds a pod's rollout from its Deployment, if that is in a file. For a pod of
+// the cluster it uses the names of the ReplicaSets, since the user may not read Deployments.
 func rolloutOf(w *manifest.Workload, pod *v1.Pod) rollout {
 	if w.KeepsOldPods {
 		return rollout{w.Name, w.Owns}

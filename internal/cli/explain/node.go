@@ -65,7 +65,8 @@ func (e *explainer) answer(pod *placement.Pod, node *placement.Node) Node {
 		}
 		nodes.CountDRA(n.Zones, e.cluster.Devices().On(node))
 	}
-	if *n.Room = pod.Room(node); *n.Room == placement.Unlimited {
+	*n.Room = pod.Room(node)
+	if *n.Room == placement.Unlimited {
 		n.Room = nil
 	}
 	return n
@@ -82,11 +83,13 @@ func askedOf(zones []nodes.Zone, m *numa.Machine, d *numa.Demand) []nodes.Zone {
 	return zones
 }
 
-// place joins the outcomes of the kubelet's random picks of devices.
+// place returns each container's zones. The kubelet picks devices at random, so these
+// are the zones of all its picks together, with the worst alignment among them.
 func place(v *fit.NodeView, d *numa.Demand) (placements []Placement, alignment string) {
 	var admission numa.Verdict
 	m := v.Snapshot.Machine
-	if m.Admit(v.State(), d, &admission); len(admission.Outcomes) == 0 {
+	m.Admit(v.State(), d, &admission)
+	if len(admission.Outcomes) == 0 {
 		return nil, ""
 	}
 	worst := numa.SingleZone

@@ -63,7 +63,7 @@ func (a *adviser) with(changes ...change) *placement.Pod {
 	})
 }
 
-// offerChanges words changes between a prefix and a suffix.
+// offerChanges offers the changes as advice, in a sentence between prefix and suffix.
 func (a *adviser) offerChanges(kind, prefix, suffix string, changes ...change) bool {
 	d := a.pod.Demand()
 	var parts []string
@@ -94,7 +94,8 @@ func (a *adviser) resize() {
 					return a.spend(len(sample)) && slices.ContainsFunc(sample, a.with(change{container, r.Resource, amount}).Fits)
 				})
 				if i >= 0 && a.offerChanges("size", "Ask for ", "", change{container, r.Resource, amounts[i]}) {
-					if offered++; offered == maxSizeAdvice {
+					offered++
+					if offered == maxSizeAdvice {
 						return
 					}
 				}
@@ -129,8 +130,8 @@ func (a *adviser) smaller(sample []*placement.Node, r numa.Request) []int64 {
 	return slices.Compact(amounts)
 }
 
-// larger returns the amounts above a request that could answer some node's
-// refusal: whole cores, or an init container that leads to a roomier zone.
+// larger returns the amounts above a request that might end some node's refusal:
+// a whole number of cores, or an init container large enough to land in a roomier zone.
 func (a *adviser) larger(sample []*placement.Node, container int, r numa.Request) []int64 {
 	d := a.pod.Demand()
 	var amounts []int64
@@ -164,7 +165,8 @@ func (a *adviser) cutToOneZone(sample []*placement.Node) {
 	a.offerChanges("size", "Ask for ", "", best...)
 }
 
-// cut also returns the product of the shares that are kept, or 0 if a request would vanish.
+// cut scales the requests down to what a zone has free. kept is the product of the
+// shares that remain, or 0 if a request would vanish.
 func (a *adviser) cut(n *placement.Node, zone int) (changes []change, kept float64) {
 	d, kept := a.pod.Demand(), 1.0
 	for _, total := range d.Pod {
@@ -190,7 +192,8 @@ func (a *adviser) cut(n *placement.Node, zone int) (changes []change, kept float
 func roundDown(r numa.Resource, amount int64) int64 {
 	unit := int64(1)
 	if r.Kind == numa.KindMemory {
-		if unit = mebibyte; amount >= 8*gibibyte {
+		unit = mebibyte
+		if amount >= 8*gibibyte {
 			unit = gibibyte
 		}
 		if page, err := quantity.Parse(strings.TrimPrefix(r.Name, v1.ResourceHugePagesPrefix)); err == nil {

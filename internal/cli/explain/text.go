@@ -121,7 +121,8 @@ func (p printer) fitting(names string, like []Node) {
 	n := &like[0]
 	details := cmp.Or(policy(n), "no NodeResourceTopology")
 	if n.Room != nil {
-		if details += ", room for " + room(n.Room); len(like) > 1 {
+		details += ", room for " + room(n.Room)
+		if len(like) > 1 {
 			details += " each"
 		}
 	}

@@ -38,7 +38,7 @@ type widths struct {
 	machine   *numa.Machine
 	demand    *numa.Demand
 	container int
-	// of goes by index in the demand. It is 0 for what is not asked for, or not aligned.
+	// of has the width of each resource in the demand, or 0 if it is not asked for or not aligned.
 	of []int
 }
 

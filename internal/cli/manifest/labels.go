@@ -17,8 +17,8 @@ var nameLabels = map[string][]string{
 	"LeaderWorkerSet": {"leaderworkerset.sigs.k8s.io/name"},
 }
 
-// Label gives the pods the labels that their controller would, which pod affinity and
-// topology spread often go by. It then writes out matchLabelKeys, as the API server does.
+// Label gives the pods the labels that their controller would, since pod affinity and
+// topology spread often select by them. It then writes out matchLabelKeys, as the API server does.
 func (w *Workload) Label() {
 	added := labels.Set{}
 	for _, key := range nameLabels[w.Kind] {

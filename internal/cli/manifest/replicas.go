@@ -75,7 +75,7 @@ func keepsOldPods(s *appsv1.DeploymentStrategy, replicas int) bool {
 	return s.Type != appsv1.RecreateDeploymentStrategyType && err == nil && unavailable == 0
 }
 
-// copies is how many times the part of an object around a template is repeated.
+// copies is the product of the replica counts on the way from an object down to a template.
 type copies struct {
 	n     int
 	fault error

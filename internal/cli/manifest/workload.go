@@ -90,7 +90,7 @@ func (o *Object) findTemplates(path []string, value any, c copies) (templates []
 	return templates, err
 }
 
-// template is decodePod for a pod that gets an answer of its own.
+// template decodes one pod or template, and counts it towards maxTemplates.
 func (o *Object) template(path string, data []byte) (Template, error) {
 	wrap := func(err error) error {
 		if path == "" {

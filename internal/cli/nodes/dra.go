@@ -66,7 +66,7 @@ func (n *Node) addDRA(devices []claims.Device) {
 	}
 }
 
-// podFor finds a pod in the list. It adds one that has nothing from a zone but through its claims.
+// podFor finds a pod in the list, or adds it: a pod that holds only DRA devices is not listed yet.
 func (n *Node) podFor(pod *v1.Pod) *Pod {
 	uid, _ := podinfo.KubeletUID(pod)
 	if i := slices.IndexFunc(n.Pods, func(p Pod) bool { return p.UID == uid }); i >= 0 {

@@ -49,7 +49,7 @@ type Earmark struct {
 
 // Kubelet is the settings that decide admission.
 type Kubelet struct {
-	// Rules is the kubelet version, such as 1.33, by whose rules the node is judged.
+	// Rules is the kubelet version, such as 1.33, whose rules apply to the node.
 	Rules        string      `json:"rules"`
 	Policy       numa.Policy `json:"policy"`
 	Scope        numa.Scope  `json:"scope"`
@@ -65,7 +65,7 @@ type Zone struct {
 	Resources []Resource `json:"resources"`
 	// DRADevices counts those of each driver.
 	DRADevices []Resource `json:"draDevices,omitempty"`
-	// MemoryGroup has the zones that this one's memory in use is tied to.
+	// MemoryGroup has the zones that the memory manager has grouped with this one.
 	MemoryGroup []int `json:"memoryGroup,omitempty"`
 }
 

@@ -22,7 +22,7 @@ type template struct {
 	notes       []string
 }
 
-// batch is templates that are placed in one go: a gang's, or else just one.
+// batch is the templates that are placed together: all those of a gang, or a single one.
 type batch struct {
 	templates []*template
 	// gang is nil unless the batch is all or nothing. Its value is the least number
@@ -38,7 +38,8 @@ func (p *planner) queue(workloads []*manifest.Workload, drainedFrom string) erro
 			if read.ReplicasFault != nil {
 				return read.ReplicasFault
 			}
-			if pods += read.Replicas; pods > placement.MaxReplicas {
+			pods += read.Replicas
+			if pods > placement.MaxReplicas {
 				return fmt.Errorf("%s %s: the workloads want more than %d pods, which is the most that a plan places", w.Kind, w.Name, placement.MaxReplicas)
 			}
 			if placement.Spreads(read.Pod) {
@@ -56,7 +57,8 @@ func (p *planner) queue(workloads []*manifest.Workload, drainedFrom string) erro
 			} else if group := read.Pod.Spec.SchedulingGroup; group != nil && group.PodGroupName != nil {
 				b = cmp.Or(p.gangOf(t, types.NamespacedName{Namespace: w.Namespace, Name: *group.PodGroupName}, groups), b)
 			}
-			if b.templates = append(b.templates, t); len(b.templates) == 1 {
+			b.templates = append(b.templates, t)
+			if len(b.templates) == 1 {
 				p.batches = append(p.batches, b)
 			}
 		}
@@ -87,7 +89,7 @@ type outcome struct {
 	notes    []string
 }
 
-// attempt is one go at placing the batches.
+// attempt places all batches once.
 type attempt struct {
 	*planner
 	placer  *placement.Placer
@@ -139,8 +141,8 @@ func (a *attempt) place(t *template) {
 	}
 }
 
-// placeGang makes the scheduler's trial. If enough members fit, those that are left
-// over get another chance once the others have started.
+// placeGang tries all members together, as the scheduler does. If enough of them fit,
+// the others are tried again once those have started. Otherwise none is placed.
 func (a *attempt) placeGang(b *batch) {
 	count := func() (wanted, placed int) {
 		for _, t := range b.templates {
@@ -154,7 +156,8 @@ func (a *attempt) placeGang(b *batch) {
 	a.placer.StartTrial()
 	for _, t := range b.templates {
 		a.place(t)
-		spots, a.outcomes[t.index].notes = append(spots, a.outcomes[t.index].spots), nil
+		spots = append(spots, a.outcomes[t.index].spots)
+		a.outcomes[t.index].notes = nil
 	}
 	a.placer.EndTrial(spots...)
 	a.mayMove = mayMove
@@ -171,7 +174,8 @@ func (a *attempt) placeGang(b *batch) {
 			a.place(t)
 		}
 	}
-	if _, placed = count(); placed < least {
+	_, placed = count()
+	if placed < least {
 		a.placer.Nodes, a.moves = nodes, moves
 		for _, t := range b.templates {
 			o := &a.outcomes[t.index]
@@ -187,7 +191,8 @@ func totals(outcomes []outcome) (wanted, placed int) {
 	return wanted, placed
 }
 
-// stillWanted leaves out the nodes that have their pod of a DaemonSet.
+// stillWanted returns the nodes that the next replica could go to. For a DaemonSet,
+// those are the nodes that have no replica yet.
 func stillWanted(nodes []*placement.Node, t *template, spots []placement.Spot) []*placement.Node {
 	if !t.workload.OnEachNode() {
 		return nodes

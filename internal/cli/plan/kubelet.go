@@ -36,10 +36,10 @@ func option(field func(*numa.Settings) *bool) setting {
 	return setting{apply: func(s *numa.Settings, value string) { *field(s), _ = strconv.ParseBool(value) }}
 }
 
-// reservedCPUs changes the machine and not its Settings.
+// reservedCPUs is the one setting that changes a machine's CPUs instead of its Settings.
 const reservedCPUs = "reservedSystemCPUs"
 
-// cpuList keeps IDs short, since a range is written out.
+// cpuList allows four digits in an ID, since parsing a range lists every CPU in it.
 var cpuList = regexp.MustCompile(`^\d{1,4}([,-]\d{1,4})*$`)
 
 var settings = map[string]setting{
@@ -70,7 +70,7 @@ func (c KubeletChange) Validate() error {
 		case !known:
 			return fmt.Errorf("%q is not one of %s", name, strings.Join(slices.Sorted(maps.Keys(settings)), ", "))
 		case name == reservedCPUs:
-			if !cpuList.MatchString(c[name]) || !parses(c[name]) {
+			if !isCPUList(c[name]) {
 				return fmt.Errorf("%s is %q, and must be a list of CPUs such as 0-1,32-33", name, c[name])
 			}
 		case s.values == nil && notBoolean != nil:
@@ -82,12 +82,15 @@ func (c KubeletChange) Validate() error {
 	return nil
 }
 
-func parses(list string) bool {
+func isCPUList(list string) bool {
+	if !cpuList.MatchString(list) {
+		return false
+	}
 	_, err := cpuset.Parse(list)
 	return err == nil
 }
 
-// applyTo takes a valid change.
+// applyTo applies a change that has passed Validate.
 func (c KubeletChange) applyTo(d *draft) error {
 	before, after := d.spec.Settings, &d.spec.Settings
 	for name, value := range c {

@@ -44,7 +44,8 @@ func (d *draft) addCPUs() error {
 	if len(cpus) == 0 {
 		return errors.New("its NodeResourceTopology lists no CPUs")
 	}
-	if d.spec.CPUs = cpus; !exact {
+	d.spec.CPUs = cpus
+	if !exact {
 		d.supposed = append(d.supposed, supposedNoSMT)
 	}
 	return nil
@@ -69,7 +70,8 @@ func (d *draft) pickReserved() (cpuset.CPUSet, error) {
 		return cpuset.New(), err
 	}
 	var admission numa.Verdict
-	if m.Admit(m.Idle(), numa.Compile(pod), &admission); !admission.Admitted() || len(admission.Outcomes) == 0 {
+	m.Admit(m.Idle(), numa.Compile(pod), &admission)
+	if !admission.Admitted() || len(admission.Outcomes) == 0 {
 		return cpuset.New(), errors.New("the Node withholds more CPUs than its NodeResourceTopology lists")
 	}
 	d.supposed = append(d.supposed, supposedReserved)
@@ -82,7 +84,8 @@ func (d *draft) reserve(reserved cpuset.CPUSet) error {
 	}
 	found := 0
 	for i := range d.spec.CPUs {
-		if d.spec.CPUs[i].Reserved = reserved.Contains(d.spec.CPUs[i].ID); d.spec.CPUs[i].Reserved {
+		d.spec.CPUs[i].Reserved = reserved.Contains(d.spec.CPUs[i].ID)
+		if d.spec.CPUs[i].Reserved {
 			found++
 		}
 	}
@@ -92,7 +95,8 @@ func (d *draft) reserve(reserved cpuset.CPUSet) error {
 	return nil
 }
 
-// withhold makes the Node's totals follow reservedSystemCPUs, which overrides the other reservations of CPU.
+// withhold sets the Node's allocatable CPUs to all but the reserved ones, since
+// reservedSystemCPUs overrides the kubelet's other reservations of CPU.
 func (d *draft) withhold(cpus int) {
 	if _, err := d.status(); err != nil || len(d.node.Object.Status.Allocatable) == 0 {
 		return
@@ -103,7 +107,7 @@ func (d *draft) withhold(cpus int) {
 	d.node = placement.NewNode(info)
 }
 
-// addMemory spreads the Node's memory over the zones. Hugepages stay whole.
+// addMemory spreads the Node's memory over the zones. No hugepage is split.
 func (d *draft) addMemory() error {
 	status, err := d.status()
 	if err != nil {
@@ -123,7 +127,8 @@ func (d *draft) addMemory() error {
 			}
 		}
 		memory[string(v1.ResourceMemory)] = max(min(plain, left), 0)
-		d.spec.Zones[z].Memory, left = memory, left-memory[string(v1.ResourceMemory)]
+		d.spec.Zones[z].Memory = memory
+		left -= memory[string(v1.ResourceMemory)]
 	}
 	d.supposed = append(d.supposed, supposedMemory)
 	return nil

@@ -24,7 +24,7 @@ type Move struct {
 	Command string `json:"command"`
 }
 
-// merged has one move for each pod: from where it runs, to where it ends up.
+// merged returns one move for each pod, from where it runs to where it ends up.
 func merged(outcomes []outcome) []placement.Move {
 	var moves []placement.Move
 	for _, o := range outcomes {
@@ -91,7 +91,7 @@ func (e *evictions) add(moves []placement.Move) {
 	}
 }
 
-// allow tells whether all the pods may be evicted too. A pod with two budgets never may.
+// allow tells whether the budgets also allow evicting these pods. The API server never evicts a pod with two budgets.
 func (e *evictions) allow(pods []*v1.Pod) bool {
 	more := map[*policyv1.PodDisruptionBudget]int32{}
 	for _, pod := range pods {
@@ -103,7 +103,8 @@ func (e *evictions) allow(pods []*v1.Pod) bool {
 			return false
 		}
 		for _, budget := range matching {
-			if more[budget]++; e.used[budget]+more[budget] > budget.Status.DisruptionsAllowed {
+			more[budget]++
+			if e.used[budget]+more[budget] > budget.Status.DisruptionsAllowed {
 				return false
 			}
 		}
@@ -111,8 +112,8 @@ func (e *evictions) allow(pods []*v1.Pod) bool {
 	return true
 }
 
-// hasSafeName is true of every pod that an API server has stored. A file may have
-// others, which must not get into a command.
+// hasSafeName tells whether a pod's name may go into a shell command. The API server
+// stores only such names, but a file can hold any.
 func hasSafeName(pod *v1.Pod) bool {
 	return len(validation.IsDNS1123Subdomain(pod.Name))+len(validation.IsDNS1123Label(pod.Namespace)) == 0
 }

@@ -22,13 +22,13 @@ import (
 const (
 	// MaxNodes is the most that Kubernetes supports in one cluster, and the most that a plan adds.
 	MaxNodes = 5000
-	// maxPending bounds the Pending pods that are planned for. Each is put to every node.
+	// maxPending bounds the Pending pods that are planned for. Each is tried on every node.
 	maxPending = 500
 	// fewMachines is how many kinds of node are tried when the user names none to copy.
 	fewMachines = 4
 )
 
-// MoreNodes is what it takes for a plan to fit.
+// MoreNodes says how many nodes must be added for a plan to fit.
 type MoreNodes struct {
 	// Count is absent if no number of nodes would do.
 	Count int `json:"count,omitempty"`
@@ -58,7 +58,7 @@ func evicted(n *placement.Node) []*manifest.Workload {
 	return queued(slices.DeleteFunc(slices.Clone(n.Pods), func(pod *v1.Pod) bool { return placement.BelongsToNode(pod) || pod.DeletionTimestamp != nil }))
 }
 
-// pending is like evicted, for the pods that wait for a scheduler.
+// pending returns the pods that wait for a scheduler, each as a workload, in the order of its queue.
 func pending(all []*v1.Pod) ([]*manifest.Workload, error) {
 	pods := slices.DeleteFunc(slices.Clone(all), func(pod *v1.Pod) bool { return !podinfo.Waits(pod) })
 	if len(pods) > maxPending {
@@ -87,7 +87,7 @@ func drainNotes(pod *v1.Pod) []string {
 	return nil
 }
 
-// copies returns new nodes like n, numbered from first, with only the pods that belong to a node.
+// copies returns new nodes like n, numbered from first, with only its DaemonSet and static pods.
 func copies(n *placement.Node, first, count int) []*placement.Node {
 	empty := n.Idle(placement.BelongsToNode)
 	nodes := make([]*placement.Node, count)
@@ -133,7 +133,8 @@ func (p *planner) takesTheRest(empty *placement.Node, outcomes []outcome) bool {
 	})
 }
 
-// copiesNeeded doubles and then bisects. It returns 0 if MaxNodes are too few.
+// copiesNeeded returns the fewest copies with which every pod fits, or 0 if MaxNodes
+// are too few. It doubles the count and then bisects.
 func (p *planner) copiesNeeded(like *placement.Node) int {
 	wanted := 0
 	fitsWith := func(count int) bool {

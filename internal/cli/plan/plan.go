@@ -30,8 +30,8 @@ type Report struct {
 	Fits   bool `json:"fits"`
 	Wanted int  `json:"wanted"`
 	Placed int  `json:"placed"`
-	// Uncertain is set if Placed came out otherwise when the workloads arrived in
-	// another order, or ties between nodes were broken another way.
+	// Uncertain is set if Placed depends on the order of the workloads, or on how
+	// ties between nodes are broken.
 	Uncertain *Range     `json:"uncertain,omitempty"`
 	Workloads []Workload `json:"workloads"`
 	Rejected  []Rejected `json:"rejected,omitempty"`
@@ -94,11 +94,11 @@ type Request struct {
 	AddNodes int
 	Like     string
 	Kubelet  KubeletChange
-	// Moves allows moving running pods to make room. With nothing else to place, that is for the Pending pods.
+	// Moves allows moving running pods to make room. If there is nothing else to place, the Pending pods are placed.
 	Moves bool
 }
 
-// planner is a request, with the nodes and pods that its what-ifs leave.
+// planner holds a request, the nodes after its changes, and the pods to place.
 type planner struct {
 	Request
 	sim     *placement.Simulator
@@ -120,7 +120,8 @@ func New(c *cluster.Cluster, request Request) (*Report, error) {
 	for _, name := range p.Drain {
 		n, err := find(p.sim, name)
 		if err == nil && !drained[n.Name] {
-			drained[n.Name], err = true, cmp.Or(needPods(n), p.queue(evicted(n), n.Name))
+			drained[n.Name] = true
+			err = cmp.Or(needPods(n), p.queue(evicted(n), n.Name))
 		}
 		if err != nil {
 			return nil, fmt.Errorf("--drain: %w", err)
@@ -128,7 +129,8 @@ func New(c *cluster.Cluster, request Request) (*Report, error) {
 	}
 	if p.Moves && len(p.Workloads)+len(p.Drain) == 0 {
 		var err error
-		if p.Workloads, err = pending(c.Pods); err != nil {
+		p.Workloads, err = pending(c.Pods)
+		if err != nil {
 			return nil, fmt.Errorf("--moves: %w", err)
 		}
 	}
@@ -145,7 +147,8 @@ func New(c *cluster.Cluster, request Request) (*Report, error) {
 	r.Rejected = slices.DeleteFunc(rejected, func(r Rejected) bool { return drained[r.Node] })
 	originals := slices.Clone(p.sim.Nodes)
 	if p.Like != "" {
-		if p.like, err = find(p.sim, p.Like); err != nil {
+		p.like, err = find(p.sim, p.Like)
+		if err != nil {
 			return nil, fmt.Errorf("--like: %w", err)
 		}
 		p.sim.Nodes = append(p.sim.Nodes, copies(p.like, 1, p.AddNodes)...)
@@ -157,8 +160,8 @@ func New(c *cluster.Cluster, request Request) (*Report, error) {
 	outcomes := p.run(placer, p.batches, p.Moves)
 	p.describe(r, placer, outcomes)
 
-	// 4. See how firm that is, and what would be needed for the rest. The replicas
-	// of one template fill each node alike in any order, unless they mind each other.
+	// 4. Try other orders, and count the nodes that the remaining pods need. For a single
+	// template the order matters only if its replicas depend on each other.
 	if (len(p.templates) > 1 || len(p.templates) == 1 && p.templates[0].pod.DependsOnTies()) && len(r.Moves) == 0 {
 		r.Uncertain = p.otherOrders(r.Placed)
 	}
@@ -179,7 +182,7 @@ func (p *planner) describe(r *Report, placer *placement.Placer, outcomes []outco
 			Notes: slices.Concat(o.notes, t.notes, caveat.Of(p.sim, t.pod), caveat.AlreadyRunning(p.sim, t.workload.Owns)),
 		}
 		if affinity, _ := placement.RequiredTerms(t.Pod); len(affinity) > 0 && o.wanted > 1 {
-			w.Notes = append(w.Notes, "With pod affinity, the first pods decide where the rest can go. The scheduler may start elsewhere, and place another number.")
+			w.Notes = append(w.Notes, "With pod affinity, the first pods decide where the rest can go. The scheduler may start on another node, and so place more or fewer.")
 		}
 		if len(t.workload.Templates) > 1 {
 			w.Template = t.Path
@@ -205,7 +208,7 @@ func (p *planner) describe(r *Report, placer *placement.Placer, outcomes []outco
 	r.Fits = r.Placed == r.Wanted && len(r.Rejected) == 0
 
 	if placer.GaveUp() {
-		r.Notes = append(r.Notes, "The search for moves reached the bound on its work. More may be possible.")
+		r.Notes = append(r.Notes, "The search for moves reached its work limit, so it may have missed some.")
 	} else if p.Moves && r.Placed < r.Wanted {
 		r.Notes = append(r.Notes, "No further moves were found. A pod can move only if it has a controller, its disruption budget allows it, and it has room elsewhere.")
 	}

@@ -80,7 +80,7 @@ func (r *Report) printRejected(p *term.Page, all bool) {
 	}
 }
 
-// printDrain takes the pods of one node. Unless all is set, it leaves out most of those that fit.
+// printDrain lists the pods of one node. Unless all is set, it leaves out most of those that fit.
 func printDrain(p *term.Page, pods []Workload, all bool) {
 	var rows [][]string
 	var notes []string
@@ -90,8 +90,10 @@ func printDrain(p *term.Page, pods []Workload, all bool) {
 		if len(w.Refusals) > 0 {
 			where = "does not fit: " + w.Refusals[0].Message
 		}
-		if notes = append(notes, w.Notes...); w.Placed > 0 {
-			if placed++; placed > 2*few && !all {
+		notes = append(notes, w.Notes...)
+		if w.Placed > 0 {
+			placed++
+			if placed > 2*few && !all {
 				continue
 			}
 			where = w.Placements[0].String()

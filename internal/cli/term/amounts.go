@@ -10,7 +10,7 @@ import (
 	"github.com/numafit/numafit/internal/model/podinfo"
 )
 
-// Amount words whole CPUs, bytes or devices as a pod's author would write them.
+// Amount formats whole CPUs, bytes or devices as a pod's author would write them.
 func Amount(name string, amount int64) string {
 	switch {
 	case name == "cpu":
@@ -25,7 +25,7 @@ func Amount(name string, amount int64) string {
 	return fmt.Sprintf("%d %s", amount, name)
 }
 
-// About is Amount with memory rounded down to one decimal, for a sum that nobody typed.
+// About is Amount with memory rounded down to one decimal. It suits computed amounts.
 func About(name string, amount int64) string {
 	if podinfo.IsMemory(name) {
 		return zonebars.Bytes(amount) + " of " + name

@@ -129,7 +129,8 @@ func (p Painter) Draw(indent string, zones []Zone) string {
 		}
 		lines[len(lines)-1] += printable.String(z.Note)
 		for _, line := range lines {
-			if line = strings.TrimRight(line, " "); line != "" {
+			line = strings.TrimRight(line, " ")
+			if line != "" {
 				out.WriteString(line + "\n")
 			}
 		}

@@ -17,7 +17,7 @@ import (
 	"github.com/numafit/numafit/internal/sandbox"
 )
 
-// extendedClaim is the name under which a pod's copy has the claim that the scheduler made for its extended resources.
+// extendedClaim names, in a pod's copy, the claim that the scheduler made for extended resources.
 const extendedClaim = "sandbox-extended-resources"
 
 // restoreDevices publishes the node's own ResourceSlices, and creates the classes and taint rules that the cluster still lacks.
@@ -50,7 +50,7 @@ func (n *Node) restoreDevices(ctx context.Context, client kubernetes.Interface, 
 	}
 }
 
-// copyClaims has a pod's copy name the saved pod's allocated claims, and returns those. A claim that the files lack is noted.
+// copyClaims points a pod's copy at the saved pod's allocated claims, and returns those. It notes a claim that the files lack.
 func (n *Node) copyClaims(saved, pod *v1.Pod) (claims []*resourceapi.ResourceClaim) {
 	add := func(name, object string, usesOf func(*v1.Container) []v1.ResourceClaim) {
 		i := slices.IndexFunc(n.dra.Claims, func(c *resourceapi.ResourceClaim) bool { return c.Namespace == saved.Namespace && c.Name == object })

@@ -50,7 +50,7 @@ func (n *Node) imitate(snapshot *nrt.Snapshot) error {
 		n.note("these settings are left out: %s", strings.Join(unmodelled, ", "))
 	}
 
-	// The kubelet judges the result before anything slow is started.
+	// The kubelet validates the result before anything slow is started.
 	k, err := kubelet.New(machine, config)
 	if err != nil {
 		return err

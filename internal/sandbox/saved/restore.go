@@ -53,7 +53,7 @@ func (n *Node) Restore(ctx context.Context, c *sandbox.Cluster, node *sandbox.No
 	return running, nil
 }
 
-// run creates a pod's copy and waits until it runs, by when its init containers have freed their memory.
+// run creates a pod's copy and waits until it runs. By then its init containers have freed their memory.
 func (n *Node) run(ctx context.Context, c *sandbox.Cluster, saved *v1.Pod) error {
 	if err := createReferents(ctx, c.Client, saved); err != nil {
 		return err
@@ -75,7 +75,8 @@ func (n *Node) run(ctx context.Context, c *sandbox.Cluster, saved *v1.Pod) error
 		if err != nil {
 			return err
 		}
-		if pod = got; pod.Status.Phase == v1.PodPending {
+		pod = got
+		if pod.Status.Phase == v1.PodPending {
 			return errors.New("it has not started")
 		}
 		return nil
@@ -112,7 +113,7 @@ func createReferents(ctx context.Context, client kubernetes.Interface, pod *v1.P
 	return errors.Join(errs...)
 }
 
-// copyOf returns what of a pod bears on the pods that come after it. The copy has no owner, since
+// copyOf returns the parts of a pod that affect the placing of other pods. The copy has no owner, since
 // the garbage collector would find that missing.
 func copyOf(saved *v1.Pod) *v1.Pod {
 	spec := &saved.Spec
