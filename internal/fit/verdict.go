@@ -44,7 +44,7 @@ var causes = [...]struct{ label, message string }{
 	TooManyAssumed: {"unsettled", "waiting for a NodeResourceTopology that shows the node's recent pods"},
 	TooManyLeaving: {"too_many_leaving", "too many pods are leaving the node to predict the pod's NUMA zones"},
 	OverBudget:     {"over_budget", "node not checked: this attempt reached its work limit"},
-	NotAlone:       {"pod_in_flight", "another pinned pod is in flight on the node"},
+	NotAlone:       {"pod_in_flight", "the node takes one pinned pod at a time, and its NodeResourceTopology does not show the last one yet"},
 	BackOff:        {"braked", "the kubelet has just rejected a pod like this one"},
 	Nominated:      {"nominated_pod", "NUMA zones are kept for a nominated pod"},
 	KeptForGroup:   {"pod_group_in_order", "the node is kept for a pod group that is partly bound"},

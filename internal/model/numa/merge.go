@@ -142,7 +142,7 @@ func (a *admission) diagnose(unit int) Refusal {
 	}
 	refusal := refuse(RuleWidthsDiffer, unit)
 	if !widthsDiffer {
-		refusal.Rule = RuleNoCommonZone
+		refusal.Rule, refusal.width = RuleNoCommonZone, uint8(a.providers[0].width)
 		for i := range a.providers {
 			if a.preferredMask(a.providers[i:i+1]) == 0 {
 				return a.diagnoseProvider(&a.providers[i], unit)
@@ -150,9 +150,7 @@ func (a *admission) diagnose(unit int) Refusal {
 		}
 	}
 	for i := range a.providers {
-		for _, req := range a.providers[i].requests {
-			refusal = refusal.about(req.inDemand)
-		}
+		refusal = refusal.aboutAll(a.providers[i].requests)
 	}
 	return refusal
 }
@@ -163,22 +161,25 @@ func (a *admission) diagnoseProvider(ph *providerHints, unit int) Refusal {
 	ph.free.zones, ph.free.required = ph.requests[0].HintZones, 0
 	ph.free.pools, ph.free.counts, ph.free.reusable = nil, nil, nil
 	hasRoom := a.search.narrowest(&ph.free, 0, ph.width).Count() == ph.width
-	rule := RuleNoZoneSet
 	switch {
 	case hasRoom && ph.isMemory():
-		rule = RuleMemoryGroup
+		return a.blame(refuse(RuleMemoryGroup, unit), ph, nil)
 	case hasRoom && a.Demand.followsInitContainer(unit, ph.requests[0].inDemand):
-		rule = RuleInitPinned
+		return a.blame(refuse(RuleInitPinned, unit), ph, nil)
 	case ph.width == 1:
-		rule = RuleNoZone
+		return a.blame(refuse(RuleNoZone, unit), ph, nil)
 	}
-	return a.blame(refuse(rule, unit), ph, nil)
+	refusal := refuse(RuleNoZoneSet, unit).aboutAll(ph.requests)
+	refusal.width = uint8(ph.width)
+	if ph.width == a.NumZones() {
+		refusal.width = everyZone
+	}
+	return refusal
 }
 
 // blame names the provider's resources in the refusal. If there are several types of
 // memory and one of them alone fits no zone, it names only that one.
 func (a *admission) blame(refusal Refusal, ph *providerHints, perZone func(MachineRequest) []int64) Refusal {
-	all := refusal
 	for i, req := range ph.requests {
 		amounts := ph.free.rows[i].perZone
 		if perZone != nil {
@@ -191,9 +192,8 @@ func (a *admission) blame(refusal Refusal, ph *providerHints, perZone func(Machi
 		if !fits {
 			return refusal.about(req.inDemand)
 		}
-		all = all.about(req.inDemand)
 	}
-	return all
+	return refusal.aboutAll(ph.requests)
 }
 
 // followsInitContainer reports whether an init container before this one asks for the resource.

@@ -55,22 +55,23 @@ const (
 	NumRules
 )
 
-// In a message, {who} is the container or the pod, {what} is "8 CPUs", and {free} is "8 free CPUs".
+// In a message, {who} is the container or the pod, {what} is "8 CPUs", {free} is "8 free
+// CPUs", and {no zone has} becomes "no 2 NUMA zones have" if the request needs two.
 var rules = [NumRules]struct{ label, reason, message string }{
 	RuleNone:             {"none", "", ""},
 	RuleTooLarge:         {"too_large", podinfo.ReasonTopologyAffinity, "no NUMA zone has {free} for {who}, even when idle"},
 	RuleNoZone:           {"no_zone", podinfo.ReasonTopologyAffinity, "no NUMA zone has {free} for {who}"},
-	RuleNoZoneSet:        {"no_zone_set", podinfo.ReasonTopologyAffinity, "no narrowest set of NUMA zones has {free} for {who}"},
-	RuleNoCommonZone:     {"no_common_zone", podinfo.ReasonTopologyAffinity, "no NUMA zone has {free} together for {who}"},
-	RuleWidthsDiffer:     {"widths_differ", podinfo.ReasonTopologyAffinity, "NUMA widths differ for {who}: {what} need different numbers of zones"},
+	RuleNoZoneSet:        {"no_zone_set", podinfo.ReasonTopologyAffinity, "{no zone has} {free} for {who}, and the kubelet will not use more zones"},
+	RuleNoCommonZone:     {"no_common_zone", podinfo.ReasonTopologyAffinity, "{no zone has} {free} together for {who}"},
+	RuleWidthsDiffer:     {"widths_differ", podinfo.ReasonTopologyAffinity, "the {what} of {who} need different numbers of NUMA zones, which the restricted policy rejects"},
 	RuleInitPinned:       {"init_pinned", podinfo.ReasonTopologyAffinity, "an init container pins {who} to a NUMA zone without {free}"},
-	RuleMemoryGroup:      {"memory_group", podinfo.ReasonTopologyAffinity, "the NUMA zones with {free} for {who} are tied up in other memory groups"},
+	RuleMemoryGroup:      {"memory_group", podinfo.ReasonTopologyAffinity, "the NUMA zones with {free} for {who} hold the memory of pods that use another set of zones"},
 	RulePartialCore:      {"partial_core", podinfo.ReasonSMTAlignment, "full-pcpus-only needs whole cores, and {who} asks for {what}"},
 	RuleNoWholeCores:     {"no_whole_cores", podinfo.ReasonSMTAlignment, "full-pcpus-only leaves too few whole cores for the {what} of {who}"},
 	RuleExhausted:        {"exhausted", podinfo.ReasonUnexpectedAdmission, "the NUMA zones together lack {free} for {who}"},
 	RuleNoHealthyDevice:  {"no_healthy_device", podinfo.ReasonUnexpectedAdmission, "no device is healthy, and {who} asks for {what}"},
-	RuleNoMemory:         {"no_memory", podinfo.ReasonUnexpectedAdmission, "no NUMA zone has {free} for {who}, alone or in a memory group"},
-	RuleMemoryConflict:   {"memory_conflict", podinfo.ReasonUnexpectedAdmission, "the NUMA zones with {free} for {who} cannot form one memory group"},
+	RuleNoMemory:         {"no_memory", podinfo.ReasonUnexpectedAdmission, "no NUMA zone has {free} for {who}, and the kubelet cannot take it from several"},
+	RuleMemoryConflict:   {"memory_conflict", podinfo.ReasonUnexpectedAdmission, "the kubelet cannot combine the NUMA zones with {free} for {who}, since other memory is pinned there"},
 	RuleFractionalMemory: {"fractional_memory", podinfo.ReasonUnexpectedAdmission, "the static memory manager needs whole bytes, and {who} asks for a fraction of one"},
 	RuleUnevenSplit:      {"uneven_split", podinfo.ReasonUnexpectedAdmission, "distribute-cpus-across-numa cannot split the {what} of {who}"},
 	RuleNoMemoryRequest:  {"no_memory_request", podinfo.ReasonUnexpectedAdmission, "the static memory manager of this kubelet needs a memory request from {who}"},
@@ -87,17 +88,22 @@ func (r Rule) String() string { return rules[r].label }
 // KubeletReason returns the reason that a kubelet up to 1.37 gives for the rule, or "" if it gives none.
 func (r Rule) KubeletReason() string { return rules[r].reason }
 
-// Refusal says why a pod is refused. It is comparable, and holds nothing of the
-// node, so that equal refusals add up across a cluster.
+// Refusal says why a pod is refused. It is comparable, and holds nothing of what
+// is free on the node, so that equal refusals add up across a cluster.
 type Refusal struct {
 	Rule Rule
 	// These are set if the kubelet's reason names the manager that ran out.
 	outOfCPU, outOfMemory bool
-	Container             int16 // index in Demand.Containers, or -1 for the pod
-	Resource              int16 // index in Demand.Resources, or -1 for several or none
+	// width is how many zones the request needs, or everyZone. It is 0 unless the message names it.
+	width     uint8
+	Container int16 // index in Demand.Containers, or -1 for the pod
+	Resource  int16 // index in Demand.Resources, or -1 for several or none
 	// several has a bit for each resource concerned when Resource is -1.
 	several uint64
 }
+
+// everyZone is the width of a request that needs all the zones of its machine.
+const everyZone = MaxZones + 1
 
 func refuse(rule Rule, unit int) Refusal {
 	return Refusal{Rule: rule, Container: int16(unit), Resource: -1}
@@ -136,6 +142,13 @@ func (r Refusal) about(resource int) Refusal {
 	return r
 }
 
+func (r Refusal) aboutAll(requests []MachineRequest) Refusal {
+	for _, req := range requests {
+		r = r.about(req.inDemand)
+	}
+	return r
+}
+
 // Concerns reports whether the refusal is about the resource with this index in Demand.Resources.
 func (r Refusal) Concerns(resource int) bool {
 	return int(r.Resource) == resource || r.several>>resource&1 != 0
@@ -158,11 +171,16 @@ func (r Refusal) Message(d *Demand) string {
 			free = append(free, describe(resource, request.Amount, "free "))
 		}
 	}
-	message := rules[r.Rule].message
-	if r.Rule == RuleKubeletCrash && len(what) > 0 {
+	message, noZone := rules[r.Rule].message, "no NUMA zone has"
+	switch {
+	case r.Rule == RuleKubeletCrash && len(what) > 0:
 		message += ", which asks for {what}: not every NUMA zone has pages of that size"
+	case r.width == everyZone:
+		message = "the node is not empty enough: {who} needs all of its NUMA zones, with {free}"
+	case r.width > 1:
+		noZone = fmt.Sprintf("no %d NUMA zones have", r.width)
 	}
-	return strings.NewReplacer("{who}", who, "{what}", enumerate(what), "{free}", enumerate(free)).Replace(message)
+	return strings.NewReplacer("{no zone has}", noZone, "{who}", who, "{what}", enumerate(what), "{free}", enumerate(free)).Replace(message)
 }
 
 func describe(r Resource, amount int64, adjective string) string {
