@@ -18,7 +18,7 @@ type NodeResourceTopologyMatchArgs struct {
 	ScoringStrategy *ScoringStrategy `json:"scoringStrategy,omitempty"`
 
 	// CacheResyncPeriodSeconds is the period of the cache's sweep, 5 by
-	// default. With 0, pods are judged by the latest NodeResourceTopology
+	// default. With 0, pods are checked against the latest NodeResourceTopology
 	// alone, and no pod is charged on top of it.
 	CacheResyncPeriodSeconds *int64 `json:"cacheResyncPeriodSeconds,omitempty"`
 

@@ -121,7 +121,7 @@ func (s *shape) placeInZones(pods int) (unplaced int) {
 		if n.counts {
 			var placed int
 			n.withWaiting, placed = n.withWaiting.FillUpTo(s.pod, unplaced)
-			n.planned, unplaced = n.withWaiting, unplaced-placed
+			n.withPlaceholders, unplaced = n.withWaiting, unplaced-placed
 		}
 	}
 	return unplaced
@@ -159,7 +159,7 @@ func (s *shape) phantomSlots(n *node, state *placement.Node) int {
 func (s *shape) fillPhantomSlots(unplaced, spare int) {
 	slots, total := make([]int, len(s.nodes)), 0
 	for i, n := range s.nodes {
-		slots[i] = s.phantomSlots(n, n.planned)
+		slots[i] = s.phantomSlots(n, n.withPlaceholders)
 		total += slots[i]
 		if total >= unplaced+spare {
 			break // It is over the cap already.
@@ -177,7 +177,7 @@ func (s *shape) fillPhantomSlots(unplaced, spare int) {
 	left := s.placeholders
 	for i, n := range s.nodes {
 		if filled := min(slots[i], left); filled > 0 {
-			n.planned, left = n.planned.Less(s.pod.Requests, filled), left-filled
+			n.withPlaceholders, left = n.withPlaceholders.Less(s.pod.Requests, filled), left-filled
 		}
 	}
 }

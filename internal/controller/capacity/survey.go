@@ -31,7 +31,7 @@ type cluster struct {
 
 // shape is waiting pods that ask for the same resources and may use the same nodes.
 type shape struct {
-	// key names the shape in placeholders and in the ledger.
+	// key names the shape in placeholders and in the ConfigMap.
 	key string
 	// pods has the one that has waited longest first.
 	pods []*summary
@@ -45,7 +45,7 @@ type shape struct {
 	pod   *placement.Pod
 	nodes []*node
 
-	// These are set by plan. supposed has, by node, how many of the pods have room there and may be unable to use it.
+	// These are set in count.go. supposed has, by node, how many of the pods have room there and may be unable to use it.
 	supposed     map[*node]int
 	outcome      outcome
 	placeholders int
@@ -98,13 +98,13 @@ func shapesOf(pods []*summary, now time.Time) []*shape {
 type node struct {
 	*placement.Node
 	bound []*summary
-	// counts is false while the node's room is in doubt: it is not ready, it is being
+	// counts is false while the node's room is uncertain: it is not ready, it is being
 	// deleted, or it has a nominated pod. The autoscaler's own count then stands.
 	counts bool
 	// withWaiting is the node once the waiting pods that it has room for have
-	// started. planned has the placeholders too.
-	withWaiting, planned *placement.Node
-	empty                *placement.Node
+	// started. withPlaceholders has the placeholders too.
+	withWaiting, withPlaceholders *placement.Node
+	empty                         *placement.Node
 }
 
 func (n *node) created() time.Time { return n.Object.CreationTimestamp.Time }
@@ -159,7 +159,7 @@ func survey(c cluster, shapes []*shape) {
 	// overstates the free room, and so this pass creates fewer placeholders.
 	views := cache.FromObjects(cache.Options{}, objects)
 	for _, n := range nodes {
-		n.View, n.withWaiting, n.planned = views.View(n.Name), n.Node, n.Node
+		n.View, n.withWaiting, n.withPlaceholders = views.View(n.Name), n.Node, n.Node
 	}
 }
 

@@ -21,17 +21,17 @@ import (
 
 var policy = earmark.Policy{After: time.Minute, Timeout: 10 * time.Minute, MaxNodesPercent: 50}
 
-// world is a ledger, and nodes that have the kubelet's real managers.
+// world is a keeper, and nodes that have the kubelet's real managers.
 type world struct {
 	t      *testing.T
 	clock  *clocktesting.FakeClock
-	ledger *earmark.Ledger
+	keeper *earmark.Keeper
 	nodes  map[string]*fixture.Node
 	// byTotals is what the other plugins add to a node's count. Below 0 they refuse the node.
 	byTotals   map[string]int
 	signatures fit.Signatures
 	pending    map[string]*v1.Pod
-	// told is what the ledger has reported.
+	// told is what the keeper has reported.
 	told []string
 }
 
@@ -44,9 +44,9 @@ func newWorld(t *testing.T) *world {
 	return w
 }
 
-// lead starts with an empty ledger, as a new leader does.
+// lead starts with an empty keeper, as a new leader does.
 func (w *world) lead() {
-	w.ledger = earmark.New(earmark.Options{
+	w.keeper = earmark.New(earmark.Options{
 		Clock:   w.clock,
 		Current: func(pod *v1.Pod) *v1.Pod { return w.pending[pod.Name] },
 		Began: func(_ *v1.Pod, e podinfo.Earmark, inTheWay int) {
@@ -116,7 +116,7 @@ func (w *world) attempt(pod *v1.Pod, want string) podinfo.Earmark {
 	w.t.Helper()
 	signature, err := w.signatures.Of(pod)
 	fixture.Must(w.t, err)
-	e, ok := w.ledger.Decide(earmark.Attempt{Pod: pod, Question: fit.Question{Signature: signature}, Policy: policy, Cluster: w})
+	e, ok := w.keeper.Decide(earmark.Attempt{Pod: pod, Question: fit.Question{Signature: signature}, Policy: policy, Cluster: w})
 	if e.Node != want || ok != (want != "") {
 		w.t.Fatalf("pod %s got the node %q (%v), want %q; so far: %q", pod.Name, e.Node, ok, want, w.told)
 	}
@@ -128,7 +128,7 @@ func (w *world) attempt(pod *v1.Pod, want string) podinfo.Earmark {
 func (w *world) wantDue(want ...string) {
 	w.t.Helper()
 	var got []string
-	for _, pod := range w.ledger.Due() {
+	for _, pod := range w.keeper.Due() {
 		got = append(got, pod.Name)
 	}
 	if slices.Sort(got); !slices.Equal(got, want) {
@@ -139,7 +139,7 @@ func (w *world) wantDue(want ...string) {
 func (w *world) wantTold(want ...string) {
 	w.t.Helper()
 	if !slices.Equal(w.told, want) {
-		w.t.Errorf("the ledger told %q, want %q", w.told, want)
+		w.t.Errorf("the keeper told %q, want %q", w.told, want)
 	}
 }
 
@@ -280,7 +280,7 @@ func TestPodsTakeTurnsAtTheBound(t *testing.T) {
 	w.attempt(second, "")
 	w.wantDue("third")
 	w.attempt(third, "b")
-	if got := w.ledger.Len(); got != 1 {
+	if got := w.keeper.Len(); got != 1 {
 		t.Errorf("%d of two nodes are earmarked", got)
 	}
 }

@@ -47,9 +47,9 @@ type Feed struct {
 	client  corev1client.PodsGetter
 	decoder cache.NRTDecoder
 	// relists is used only by the handler of pod events.
-	relists relistDetector
-	synced  []toolscache.DoneChecker
-	doubts  workqueue.TypedRateLimitingInterface[doubt]
+	relists   relistDetector
+	synced    []toolscache.DoneChecker
+	liveReads workqueue.TypedRateLimitingInterface[liveRead]
 }
 
 // New registers the cache with the informers, which the scheduler starts later.
@@ -58,7 +58,7 @@ func New(ctx context.Context, options Options) (*Feed, error) {
 	if err != nil {
 		return nil, fmt.Errorf("building a client for pods: %w", err)
 	}
-	f := &Feed{Options: options, client: client, doubts: newDoubts(ctx)}
+	f := &Feed{Options: options, client: client, liveReads: newLiveReads(ctx)}
 	if err := f.watch(ctx); err != nil {
 		return nil, fmt.Errorf("setting up the watches: %w", err)
 	}
@@ -75,7 +75,7 @@ func (f *Feed) Start(ctx context.Context) bool {
 	go wait.Until(f.Cache.Expire, time.Second, ctx.Done())
 	go f.Judge.Run(ctx, f.LastState)
 	for range readers {
-		go f.settleDoubts(ctx)
+		go f.makeLiveReads(ctx)
 	}
 	if f.SweepPeriod > 0 {
 		go wait.NonSlidingUntilWithContext(ctx, f.sweep, f.SweepPeriod)

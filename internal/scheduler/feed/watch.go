@@ -84,6 +84,6 @@ func (f *Feed) podDeleted(pod *v1.Pod) {
 	f.Waiting.Forget(pod.UID)
 	f.Judge.PodDeleted(pod)
 	if f.Cache.DeletePod(pod) {
-		f.doubts.Add(departure{pod})
+		f.liveReads.Add(departure{pod})
 	}
 }

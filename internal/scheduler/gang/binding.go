@@ -112,7 +112,8 @@ func (m *Member) Reserve(nodeName string) {
 		b = &binding{name: name, sent: sets.New[types.UID]()}
 		g.bindings[name] = b
 	}
-	if b.seats = append(b.seats, m.seat); !b.running {
+	b.seats = append(b.seats, m.seat)
+	if !b.running {
 		b.running = true
 		go g.run(b)
 	}
@@ -140,13 +141,15 @@ func (m *Member) Leave(failed bool) (sent bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	b := g.bindings[waitlist.GroupOf(m.pod)]
-	if sent = s.wasSent(); failed {
+	sent = s.wasSent()
+	if failed {
 		g.keepNodeFor(b, s)
 		b.sent.Delete(m.pod.UID)
 	}
 	s.decide(errTooFew)
 	s.left = failed
-	if b.seats = slices.DeleteFunc(b.seats, func(other *seat) bool { return other == s }); len(b.seats) == 0 {
+	b.seats = slices.DeleteFunc(b.seats, func(other *seat) bool { return other == s })
+	if len(b.seats) == 0 {
 		delete(g.bindings, b.name)
 		if _, _, bound := g.countsOf(b); !b.anySent && len(bound) == 0 {
 			g.Cache.StopKeepingFor(b.failed...) // The whole group starts again, and may go elsewhere.
@@ -238,7 +241,7 @@ func (g *Gangs) hasEnough(b *binding, waiting []*seat) bool {
 	return false
 }
 
-// check judges the members that are new to the binding, node by node, and gives them their turns.
+// check tests the members that are new to the binding, node by node, and gives them their turns.
 // If some no longer fit, none of them is bound. Only run's goroutine writes checked and after.
 func (g *Gangs) check(waiting []*seat) {
 	fresh := slices.DeleteFunc(slices.Clone(waiting), func(s *seat) bool { return !s.checked.IsZero() })
@@ -270,7 +273,8 @@ func (g *Gangs) check(waiting []*seat) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, s := range fresh {
-		if s.checked, s.after = time.Now(), after[s]; err != nil {
+		s.checked, s.after = time.Now(), after[s]
+		if err != nil {
 			s.decide(err)
 		}
 	}

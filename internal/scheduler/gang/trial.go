@@ -118,7 +118,7 @@ func (a *attempt) seenByMembers(view *fit.NodeView) *fit.NodeView {
 	return view
 }
 
-// Filter judges the member on a node, beside those that the trial has put there. Its
+// Filter checks the member on a node, beside those that the trial has put there. Its
 // refusals count in no metric, since one attempt can ask once for every possible victim.
 func (m *Member) Filter(ctx context.Context, q fit.Question, info fwk.NodeInfo) *fwk.Status {
 	if m.placed && m.preempts {

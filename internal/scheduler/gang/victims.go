@@ -75,13 +75,16 @@ func (a *attempt) testOf(ctx context.Context, node *v1.Node, members []*Member, 
 		group := fit.NewGroup(view)
 		for _, m := range members {
 			q.Signature = m.signature
-			if verdict = group.Check(q); !verdict.Fits() {
+			verdict = group.Check(q)
+			if !verdict.Fits() {
 				break
 			}
-			if q.Signature, verdict = devices.Next(ctx, m.claims, node, group, q); q.Signature == nil {
+			q.Signature, verdict = devices.Next(ctx, m.claims, node, group, q)
+			if q.Signature == nil {
 				break
 			}
-			if group, verdict = group.With(q); group == nil {
+			group, verdict = group.With(q)
+			if group == nil {
 				break
 			}
 		}
@@ -112,7 +115,8 @@ func (m *Member) reprieve(ctx context.Context, q fit.Question) *fwk.Status {
 		n.choice.Abandon() // Otherwise every pod in the cluster would be a victim.
 	}
 	verdict, _ := n.choice.Step()
-	if m.err = n.choice.Err; m.err != nil {
+	m.err = n.choice.Err
+	if m.err != nil {
 		return fwk.AsStatus(m.err)
 	}
 	if !verdict.Fits() {

@@ -50,7 +50,7 @@ const (
 	nominees = "/nominees"
 )
 
-// Options is what a Ledger needs from the rest of the scheduler.
+// Options is what a Tracker needs from the rest of the scheduler.
 type Options struct {
 	Clock clock.PassiveClock
 	// Pods must not have been started yet.
@@ -64,12 +64,12 @@ type Options struct {
 	IsBinding func(types.UID) bool
 	// EarmarkedUntil returns the deadline of a pod's earmark, which was first seen at the given time.
 	EarmarkedUntil func(*v1.Pod, time.Time) (time.Time, bool)
-	// Ended is told of each nomination that the ledger has cleared.
+	// Ended is told of each nomination that the tracker has cleared.
 	Ended func(*v1.Pod)
 }
 
-// Ledger follows every nomination. It is safe for concurrent use.
-type Ledger struct {
+// Tracker follows every nomination. It is safe for concurrent use.
+type Tracker struct {
 	Options
 	mu      sync.RWMutex
 	entries map[types.UID]entry
@@ -86,8 +86,8 @@ type entry struct {
 	refused, spent bool
 }
 
-// New returns an empty ledger.
-func New(options Options) (*Ledger, error) {
+// New returns an empty tracker.
+func New(options Options) (*Tracker, error) {
 	err := options.Pods.AddIndexers(toolscache.Indexers{index: func(obj any) ([]string, error) {
 		switch pod, _ := obj.(*v1.Pod); {
 		case pod == nil:
@@ -101,28 +101,28 @@ func New(options Options) (*Ledger, error) {
 	if err != nil {
 		return nil, fmt.Errorf("indexing the nominated pods: %w", err)
 	}
-	return &Ledger{Options: options, refused: sets.New[types.UID]()}, nil
+	return &Tracker{Options: options, refused: sets.New[types.UID]()}, nil
 }
 
 // Drains tells whether a node is being emptied for a pod that is nominated for it.
-func (l *Ledger) Drains(pod *v1.Pod, nodeName string) bool {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	e := l.entries[pod.UID]
+func (t *Tracker) Drains(pod *v1.Pod, nodeName string) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	e := t.entries[pod.UID]
 	return e.node != nodeName || !e.spent
 }
 
 // Refused notes that an attempt found no node for a pod, and nobody to evict.
-func (l *Ledger) Refused(pod *v1.Pod) {
+func (t *Tracker) Refused(pod *v1.Pod) {
 	if pod.Status.NominatedNodeName != "" {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.refused.Insert(pod.UID)
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.refused.Insert(pod.UID)
 	}
 }
 
-func (l *Ledger) podsUnder(key string) (pods []*v1.Pod) {
-	objects, _ := l.Pods.GetIndexer().ByIndex(index, key) // The index exists.
+func (t *Tracker) podsUnder(key string) (pods []*v1.Pod) {
+	objects, _ := t.Pods.GetIndexer().ByIndex(index, key) // The index exists.
 	for _, obj := range objects {
 		if pod, ok := obj.(*v1.Pod); ok {
 			pods = append(pods, pod)
@@ -131,17 +131,17 @@ func (l *Ledger) podsUnder(key string) (pods []*v1.Pod) {
 	return pods
 }
 
-// Sweep brings the ledger up to date, and clears the nominations that are over. Only
+// Sweep brings the tracker up to date, and clears the nominations that are over. Only
 // the leader may call it, about once a second.
-func (l *Ledger) Sweep(ctx context.Context) {
-	pods, now := l.podsUnder(nominees), l.Clock.Now()
-	l.mu.Lock()
-	refused := l.refused
-	l.refused = sets.New[types.UID]()
-	l.mu.Unlock()
+func (t *Tracker) Sweep(ctx context.Context) {
+	pods, now := t.podsUnder(nominees), t.Clock.Now()
+	t.mu.Lock()
+	refused := t.refused
+	t.refused = sets.New[types.UID]()
+	t.mu.Unlock()
 	entries, groups := make(map[types.UID]entry, len(pods)), map[types.NamespacedName]time.Time{}
 	for _, pod := range pods {
-		e := l.follow(pod, now)
+		e := t.follow(pod, now)
 		e.refused = refused.Has(pod.UID) || e.refused && !e.busy.Equal(now)
 		entries[pod.UID] = e
 		if group := waitlist.GroupOf(pod); pod.Spec.SchedulingGroup != nil && e.busy.After(groups[group]) {
@@ -157,27 +157,28 @@ func (l *Ledger) Sweep(ctx context.Context) {
 		if pod.Spec.SchedulingGroup != nil {
 			idle = now.Sub(groups[waitlist.GroupOf(pod)]) // A member keeps its room while it waits for the others'.
 		}
-		until, earmarked := l.EarmarkedUntil(pod, e.seen)
-		expired := earmarked && !now.Before(until) && !l.IsBinding(pod.UID)
+		until, earmarked := t.EarmarkedUntil(pod, e.seen)
+		expired := earmarked && !now.Before(until) && !t.IsBinding(pod.UID)
 		wasSpent := e.spent
-		if e.spent = expired || idle > settleTime; e.spent && !wasSpent {
+		e.spent = expired || idle > settleTime
+		if e.spent && !wasSpent {
 			opened = append(opened, e.node)
-			l.Waiting.Retry(pod) // That attempt either uses the nomination or ends it.
+			t.Waiting.Retry(pod) // That attempt either uses the nomination or ends it.
 		}
-		if (expired || e.spent && e.refused || idle > maxIdle) && l.IsOurs(pod) {
+		if (expired || e.spent && e.refused || idle > maxIdle) && t.IsOurs(pod) {
 			over = append(over, pod)
 		}
 		entries[pod.UID] = e
 	}
-	l.mu.Lock()
-	l.entries = entries
-	l.mu.Unlock()
+	t.mu.Lock()
+	t.entries = entries
+	t.mu.Unlock()
 
 	for _, nodeName := range opened {
-		l.Waiting.Retest(nodeName)
+		t.Waiting.Retest(nodeName)
 	}
 	for _, pod := range over {
-		if err := l.clear(ctx, pod); err != nil {
+		if err := t.clear(ctx, pod); err != nil {
 			klog.FromContext(ctx).Error(err, "Could not end a nomination, and will try again", "pod", klog.KObj(pod))
 			return
 		}
@@ -185,8 +186,8 @@ func (l *Ledger) Sweep(ctx context.Context) {
 }
 
 // follow returns a nomination's entry as of now.
-func (l *Ledger) follow(pod *v1.Pod, now time.Time) entry {
-	e := l.entries[pod.UID] // Only this goroutine writes them.
+func (t *Tracker) follow(pod *v1.Pod, now time.Time) entry {
+	e := t.entries[pod.UID] // Only this goroutine writes them.
 	if e.node != pod.Status.NominatedNodeName {
 		e = entry{node: pod.Status.NominatedNodeName, seen: now, victims: now, busy: now}
 	}
@@ -196,26 +197,26 @@ func (l *Ledger) follow(pod *v1.Pod, now time.Time) entry {
 		return corev1helpers.PodPriority(other) < corev1helpers.PodPriority(pod) && now.Before(other.DeletionTimestamp.Add(maxOverdue)) &&
 			(preemption.PodTerminatingByPreemption(other) || deleted.Before(e.seen))
 	}
-	if slices.ContainsFunc(l.podsUnder(e.node), isVictim) {
+	if slices.ContainsFunc(t.podsUnder(e.node), isVictim) {
 		e.victims = now
 	}
-	until, earmarked := l.EarmarkedUntil(pod, e.seen)
-	hidden := now.Sub(e.victims) < maxHidden && l.View(e.node).HidesEvictions()
-	if e.victims.Equal(now) || hidden || earmarked && now.Before(until) || l.IsBinding(pod.UID) {
+	until, earmarked := t.EarmarkedUntil(pod, e.seen)
+	hidden := now.Sub(e.victims) < maxHidden && t.View(e.node).HidesEvictions()
+	if e.victims.Equal(now) || hidden || earmarked && now.Before(until) || t.IsBinding(pod.UID) {
 		e.busy = now
 	}
 	return e
 }
 
 // clear takes the nomination out of a pod's status, unless the pod has changed meanwhile.
-func (l *Ledger) clear(ctx context.Context, pod *v1.Pod) error {
+func (t *Tracker) clear(ctx context.Context, pod *v1.Pod) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"status":{"nominatedNodeName":null}}`, pod.ResourceVersion)
-	_, err := l.Client.Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+	_, err := t.Client.Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
 	switch {
 	case err == nil:
-		l.Ended(pod)
+		t.Ended(pod)
 	case !apierrors.IsConflict(err) && !apierrors.IsNotFound(err):
 		return err
 	}

@@ -21,7 +21,7 @@ import (
 )
 
 type world struct {
-	*nomination.Ledger
+	*nomination.Tracker
 	t       *testing.T
 	clock   *clocktesting.FakeClock
 	client  *fake.Clientset
@@ -35,7 +35,7 @@ func newWorld(t *testing.T) *world {
 	informer := informers.NewSharedInformerFactory(w.client, 0).Core().V1().Pods().Informer()
 	view := func(string) *fit.NodeView { return fit.NewView(fit.Node{}) }
 	var err error
-	w.Ledger, err = nomination.New(nomination.Options{
+	w.Tracker, err = nomination.New(nomination.Options{
 		Clock: w.clock, Pods: informer, Client: w.client.CoreV1(), View: view, Waiting: waitlist.New(waitlist.Options{View: view, Clock: w.clock}),
 		IsOurs:         func(pod *v1.Pod) bool { return pod.Spec.SchedulerName == pods.SchedulerName },
 		IsBinding:      func(uid types.UID) bool { return uid == w.binding },

@@ -76,7 +76,8 @@ func (p *plugin) newCycle(ctx context.Context, state fwk.CycleState, pod *v1.Pod
 		c.barred = &bar{draUnavailable, err.Error()}
 		return c
 	}
-	if c.member = p.gangs.Join(state, pod, signature, c.claims, p.freesZones); c.member != nil {
+	c.member = p.gangs.Join(state, pod, signature, c.claims, p.freesZones)
+	if c.member != nil {
 		c.question.Budget = c.member.Budget()
 	} else if signature != nil {
 		c.ticket = p.waiting.Begin(waitlist.Attempt{Pod: pod, Question: c.question, Preemption: p.freesZones})

@@ -81,8 +81,8 @@ func earmarkPolicyOf(args *config.NodeResourceTopologyMatchArgs) *earmark.Policy
 	}
 }
 
-// newEarmarks returns a ledger that reports to events, the log and the metrics.
-func (s *shared) newEarmarks() *earmark.Ledger {
+// newEarmarks returns a keeper that reports to events, the log and the metrics.
+func (s *shared) newEarmarks() *earmark.Keeper {
 	return earmark.New(earmark.Options{
 		Clock:   clock.RealClock{},
 		Current: func(pod *v1.Pod) *v1.Pod { return s.currentPod(pod.Namespace, pod.Name, pod.UID) },

@@ -110,7 +110,7 @@ func TestFilterAndScoreDoNotAllocate(t *testing.T) {
 }
 
 // BenchmarkFilterAndScore measures one node that has no pending events and has
-// judged an equivalent pod before.
+// checked an equivalent pod before.
 func BenchmarkFilterAndScore(b *testing.B) {
 	next := passAndScore(b, 5000)
 	b.ReportAllocs()

@@ -140,7 +140,8 @@ func (p *plugin) readProfile() (err error) {
 	if p.facts, err = profile.Read(built.ListPlugins()); err != nil {
 		return fmt.Errorf("profile %q: %w", p.handle.ProfileName(), err)
 	}
-	if p.enforces = p.facts.Filters && !p.observes; p.enforces && p.facts.AllocatesClaims {
+	p.enforces = p.facts.Filters && !p.observes
+	if p.enforces && p.facts.AllocatesClaims {
 		p.aligner = p.auditor
 	}
 	return nil

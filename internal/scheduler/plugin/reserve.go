@@ -47,7 +47,8 @@ func (p *plugin) proveAndCharge(ctx context.Context, state fwk.CycleState, c *cy
 	for {
 		view := p.cache.View(nodeName)
 		verdict := view.Check(q)
-		if c.charge = q.Signature; verdict.Fits() && c.claims != nil {
+		c.charge = q.Signature
+		if verdict.Fits() && c.claims != nil {
 			node, err := p.handle.SnapshotSharedLister().NodeInfos().Get(nodeName)
 			if err == nil {
 				c.charge, verdict, err = c.claims.Choose(ctx, state, node, view, q)

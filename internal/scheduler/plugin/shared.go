@@ -41,7 +41,7 @@ const fallbackPeriod = 5 * time.Second
 type shared struct {
 	cache    *cache.Cache
 	waiting  *waitlist.List
-	earmarks *earmark.Ledger
+	earmarks *earmark.Keeper
 	feed     *feed.Feed
 	judge    *judge.Judge
 	fleet    *fleet.Fleet
@@ -49,7 +49,7 @@ type shared struct {
 
 	preemptor   *preemption.Preemptor
 	gangs       *gang.Gangs
-	nominations *nomination.Ledger
+	nominations *nomination.Tracker
 	conditions  *condition.Writer
 	// ledger is nil if the scheduler runs with DynamicResourceAllocation off.
 	ledger *claims.Ledger

@@ -90,7 +90,8 @@ func (c *Choice) Start(test fit.Test) *fit.Verdict {
 	earlier := c.attempt.memory.earlierVictims(c.view.Name)
 	nominated := slices.ContainsFunc(c.attempt.Pods, func(pod *v1.Pod) bool { return pod.Status.NominatedNodeName == c.view.Name })
 	if len(earlier) > 0 && (nominated || slices.ContainsFunc(earlier, func(uid types.UID) bool { return !c.runs(uid) })) {
-		if c.begun = earlier; !test(c.evicting(c.counted(c.candidates))).Fits() {
+		c.begun = earlier
+		if !test(c.evicting(c.counted(c.candidates))).Fits() {
 			c.begun = nil
 		}
 	}
@@ -147,7 +148,8 @@ func (c *Choice) Step() (verdict *fit.Verdict, isNew bool) {
 	a := c.attempt
 	if live := a.View(c.view.Name); live != c.live {
 		// On a busy cluster, some node of a large gang changes in every attempt. So that has a limit too.
-		if c.live = live; !samePodsAndRoom(live, c.view) && a.memory.isPatient(&a.memory.changesSince, true) {
+		c.live = live
+		if !samePodsAndRoom(live, c.view) && a.memory.isPatient(&a.memory.changesSince, true) {
 			a.Waiting.Retry(a.Pods[0])
 			c.Err = ErrNodeChanged
 		}
@@ -171,7 +173,8 @@ func (c *Choice) Step() (verdict *fit.Verdict, isNew bool) {
 
 // Abandon ends the choice for want of certainty.
 func (c *Choice) Abandon() {
-	if c.Err = ErrUncertain; c.attempt.Budget.Exhausted() {
+	c.Err = ErrUncertain
+	if c.attempt.Budget.Exhausted() {
 		c.Err = ErrOverBudget
 	} else {
 		c.attempt.memory.noteUncertain(c.view)

@@ -130,7 +130,7 @@ func (a *Attempt) KeepsNominations() bool { return errors.Is(a.Guard(), ErrEvict
 
 func (a *Attempt) guard() error {
 	refusedBy := map[string]bool{}
-	doubt := a.doubt(refusedBy)
+	mayFit := a.mayFit(refusedBy)
 	for _, pod := range a.Pods {
 		// A member's node may have been refused to another member, or to none.
 		fits := func(view *fit.NodeView) bool { return pod.Spec.SchedulingGroup == nil && !refusedBy[view.Name] }
@@ -146,12 +146,12 @@ func (a *Attempt) guard() error {
 	if a.Budget.Exhausted() {
 		return ErrOverBudget
 	}
-	return doubt
+	return mayFit
 }
 
-// doubt looks for a node that may take the pod with no eviction. It notes each node that refused.
-func (a *Attempt) doubt(refusedBy map[string]bool) (err error) {
-	inDoubt := map[string]*fit.NodeView{}
+// mayFit looks for a node that may take the pod with no eviction. It notes each node that refused.
+func (a *Attempt) mayFit(refusedBy map[string]bool) (err error) {
+	unconfirmed := map[string]*fit.NodeView{}
 	for r := range a.Refusals {
 		refusedBy[r.Node] = true
 		view, verdict := a.View(r.Node), r.Verdict
@@ -162,28 +162,28 @@ func (a *Attempt) doubt(refusedBy map[string]bool) (err error) {
 			a.Waiting.Retry(a.Pods[0])
 			err = ErrFitsByNow
 		} else if !view.Confirms(verdict, r.Test, a.Budget) {
-			inDoubt[r.Node] = view
+			unconfirmed[r.Node] = view
 		}
 	}
-	// A node whose updater is down would stay in doubt for good, so the wait has a limit.
+	// A node whose updater is down would stay unconfirmed for good, so the wait has a limit.
 	// Where the pod has evicted already, the end of its nomination is the limit.
-	if a.memory.isPatient(&a.memory.doubtSince, len(inDoubt) > 0) && err == nil {
+	if a.memory.isPatient(&a.memory.mayFitSince, len(unconfirmed) > 0) && err == nil {
 		err = ErrMayFit
 	}
 	for _, pod := range a.Pods {
-		if nodeName := a.EvictedOn(pod); refusedBy[nodeName] && (inDoubt[nodeName] != nil || errors.Is(err, ErrFitsByNow)) {
+		if nodeName := a.EvictedOn(pod); refusedBy[nodeName] && (unconfirmed[nodeName] != nil || errors.Is(err, ErrFitsByNow)) {
 			err = ErrEvictionsPending
 		}
 	}
 	if err != nil {
-		for nodeName, view := range inDoubt {
+		for nodeName, view := range unconfirmed {
 			a.wakeOnChange(nodeName, view)
 		}
 	}
 	return err
 }
 
-// patience is for how long a doubt about one node puts off evictions on the others.
+// patience is for how long one node that may fit puts off evictions on the others.
 const patience = 30 * time.Second
 
 func (a *Attempt) wakeOnChange(nodeName string, view *fit.NodeView) {

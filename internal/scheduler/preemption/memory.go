@@ -26,9 +26,9 @@ type memory struct {
 	chosen, earlier map[string][]types.UID
 	// uncertain has the views by which victims could not be chosen, by node.
 	uncertain map[string]*fit.NodeView
-	// doubtSince and changesSince are when attempts began to be put off: by a node that
+	// mayFitSince and changesSince are when attempts began to be put off: by a node that
 	// may have room, and by nodes that changed during the choice.
-	doubtSince, changesSince time.Time
+	mayFitSince, changesSince time.Time
 }
 
 // recall returns an owner's memory, for a new attempt.
@@ -46,7 +46,8 @@ func (p *Preemptor) recall(owner types.UID) *memory {
 	if len(m.chosen) > 0 {
 		m.earlier = m.chosen
 	}
-	if m.chosen = map[string][]types.UID{}; m.clock.Since(m.changesSince) > 4*patience {
+	m.chosen = map[string][]types.UID{}
+	if m.clock.Since(m.changesSince) > 4*patience {
 		m.changesSince = time.Time{}
 	}
 	maps.DeleteFunc(m.uncertain, func(nodeName string, view *fit.NodeView) bool { return p.View(nodeName) != view })

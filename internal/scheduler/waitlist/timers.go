@@ -66,7 +66,7 @@ func (t *Ticket) repeatIfPreemptor() {
 	}
 }
 
-// setAsideIfOverBudget stops the re-tests of a pod that is too costly to judge.
+// setAsideIfOverBudget stops the re-tests of a pod that is too costly to check.
 func (t *Ticket) setAsideIfOverBudget(verdict *fit.Verdict, pause time.Duration) {
 	if verdict.Cause == fit.OverBudget && !t.setAside.Swap(true) {
 		t.list.setTimer(t, pause, false)

@@ -1,6 +1,6 @@
 // Command counts measures how often the model's verdict is wrong when a node's
 // NodeResourceTopology has only counts per zone, as nfd-topology-updater and RTE
-// write it. The kubelet's own managers are the judge.
+// write it. The kubelet's own managers are the oracle.
 package main
 
 import (

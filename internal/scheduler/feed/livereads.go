@@ -23,33 +23,33 @@ const (
 	bindingGrace = time.Second
 )
 
-// A doubt is something about one pod that only a live read can settle. The cache
+// A liveRead asks the API server what the watch cannot tell about one pod. The cache
 // assumes the worst meanwhile, so a read that fails is tried again.
-type doubt interface {
+type liveRead interface {
 	settle(ctx context.Context, f *Feed) error
 }
 
-func newDoubts(ctx context.Context) workqueue.TypedRateLimitingInterface[doubt] {
-	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[doubt](100*time.Millisecond, 5*time.Second))
+func newLiveReads(ctx context.Context) workqueue.TypedRateLimitingInterface[liveRead] {
+	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[liveRead](100*time.Millisecond, 5*time.Second))
 	context.AfterFunc(ctx, queue.ShutDown)
 	return queue
 }
 
-func (f *Feed) settleDoubts(ctx context.Context) {
+func (f *Feed) makeLiveReads(ctx context.Context) {
 	for {
-		d, stopped := f.doubts.Get()
+		d, stopped := f.liveReads.Get()
 		if stopped {
 			return
 		}
 		request, cancel := context.WithTimeout(ctx, requestTimeout)
 		if err := d.settle(request, f); err != nil {
 			klog.FromContext(ctx).Error(err, "A live read failed, and will be tried again")
-			f.doubts.AddRateLimited(d)
+			f.liveReads.AddRateLimited(d)
 		} else {
-			f.doubts.Forget(d)
+			f.liveReads.Forget(d)
 		}
 		cancel()
-		f.doubts.Done(d)
+		f.liveReads.Done(d)
 	}
 }
 
@@ -62,13 +62,13 @@ func (f *Feed) readPod(ctx context.Context, namespace, name string) (*v1.Pod, er
 	return pod, err
 }
 
-// failedBinding is the doubt whether the API server stored a binding.
+// failedBinding reads whether the API server stored a binding.
 type failedBinding struct{ cache.FailedBinding }
 
 // Confirm has failed bindings looked into, and the cache told the outcome.
 func (f *Feed) Confirm(failed []cache.FailedBinding) {
 	for _, b := range failed {
-		f.doubts.AddAfter(failedBinding{b}, bindingGrace)
+		f.liveReads.AddAfter(failedBinding{b}, bindingGrace)
 	}
 }
 
@@ -84,7 +84,7 @@ func (b failedBinding) settle(ctx context.Context, f *Feed) error {
 	return nil
 }
 
-// departure is the doubt why one of our pods left its node unadmitted.
+// departure reads why one of our pods left its node unadmitted.
 type departure struct{ pod *v1.Pod }
 
 func (d departure) settle(ctx context.Context, f *Feed) error {

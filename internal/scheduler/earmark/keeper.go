@@ -56,7 +56,7 @@ const (
 	Cancelled Result = "cancelled" // the pod was deleted or preempted others, or the node can no longer drain far enough
 )
 
-// Options configures a Ledger. The functions must not call the ledger.
+// Options configures a Keeper. The functions must not call the keeper.
 type Options struct {
 	Clock clock.PassiveClock
 	// Current returns the latest copy of a pod, or nil if the pod is gone.
@@ -67,8 +67,8 @@ type Options struct {
 	Ended func(pod *v1.Pod, e podinfo.Earmark, result Result)
 }
 
-// Ledger has the earmarks, and the pods that wait for one. It is safe for concurrent use.
-type Ledger struct {
+// Keeper has the earmarks, and the pods that wait for one. It is safe for concurrent use.
+type Keeper struct {
 	options Options
 
 	mu      sync.Mutex
@@ -103,43 +103,43 @@ type waiter struct {
 	shown bool
 }
 
-// New returns an empty ledger.
-func New(options Options) *Ledger {
-	return &Ledger{options: options, waiters: map[types.UID]*waiter{}, nodes: map[string]bool{}, expired: map[string]time.Time{}}
+// New returns an empty keeper.
+func New(options Options) *Keeper {
+	return &Keeper{options: options, waiters: map[types.UID]*waiter{}, nodes: map[string]bool{}, expired: map[string]time.Time{}}
 }
 
 // Len returns the number of earmarked nodes.
-func (l *Ledger) Len() int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return len(l.nodes)
+func (k *Keeper) Len() int {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return len(k.nodes)
 }
 
 // Decide returns the earmark that a pod should have from now on, if any.
-func (l *Ledger) Decide(a Attempt) (podinfo.Earmark, bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	now, w := l.options.Clock.Now(), l.waiters[a.Pod.UID]
+func (k *Keeper) Decide(a Attempt) (podinfo.Earmark, bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now, w := k.options.Clock.Now(), k.waiters[a.Pod.UID]
 	maxNodes := max(1, a.Cluster.Size()*a.Policy.MaxNodesPercent/100)
 	if w == nil {
 		created := a.Pod.CreationTimestamp.Time
 		w = &waiter{since: created, notBefore: created.Add(a.Policy.After)}
-		l.waiters[a.Pod.UID] = w
+		k.waiters[a.Pod.UID] = w
 		// Take over from the last leader.
-		if e, ok := podinfo.EarmarkOf(a.Pod); ok && !l.nodes[e.Node] && len(l.nodes) < maxNodes {
+		if e, ok := podinfo.EarmarkOf(a.Pod); ok && !k.nodes[e.Node] && len(k.nodes) < maxNodes {
 			if latest := a.deadline(now); e.Until.After(latest) {
 				e.Until = latest
 			}
-			w.earmark, l.nodes[e.Node] = e, true
+			w.earmark, k.nodes[e.Node] = e, true
 		}
 	}
 	w.pod, w.maxNodes, w.inLine, w.woken = a.Pod, maxNodes, false, false
 
-	l.expire(w, now)
+	k.expire(w, now)
 	switch e := w.earmark; {
 	case e.Node == "":
 	case !a.canDrain(e.Node):
-		l.end(w, Cancelled)
+		k.end(w, Cancelled)
 	default:
 		w.wakeAt = e.Until
 		return e, true
@@ -148,54 +148,54 @@ func (l *Ledger) Decide(a Attempt) (podinfo.Earmark, bool) {
 	switch {
 	case now.Before(w.notBefore):
 		w.wakeAt = w.notBefore
-	case !l.hasTurn(w):
+	case !k.hasTurn(w):
 		w.inLine, w.wakeAt = true, now
 	default:
-		l.begin(w, &a, now)
+		k.begin(w, &a, now)
 	}
 	return w.earmark, w.earmark.Node != ""
 }
 
 // begin earmarks the closest node, if there is one.
-func (l *Ledger) begin(w *waiter, a *Attempt, now time.Time) {
+func (k *Keeper) begin(w *waiter, a *Attempt, now time.Time) {
 	w.wakeAt = a.deadline(now)
-	maps.DeleteFunc(l.expired, func(_ string, at time.Time) bool { return now.Sub(at) >= min(maxRest, a.Policy.Timeout) })
+	maps.DeleteFunc(k.expired, func(_ string, at time.Time) bool { return now.Sub(at) >= min(maxRest, a.Policy.Timeout) })
 	node, inTheWay := a.closest(func(name string) bool {
-		return l.nodes[name] || !l.expired[name].IsZero() || slices.Contains(w.tried, name)
+		return k.nodes[name] || !k.expired[name].IsZero() || slices.Contains(w.tried, name)
 	})
 	switch {
 	case node != "":
-		w.earmark, w.shown, l.nodes[node] = podinfo.Earmark{Node: node, Until: w.wakeAt}, false, true
-		l.options.Began(w.pod, w.earmark, inTheWay)
+		w.earmark, w.shown, k.nodes[node] = podinfo.Earmark{Node: node, Until: w.wakeAt}, false, true
+		k.options.Began(w.pod, w.earmark, inTheWay)
 	case len(w.tried) > 0:
 		// Every node has been tried. A pause before the next round keeps the pod from
 		// closing its only node for good.
 		w.tried, w.notBefore = nil, w.wakeAt
-	case len(l.expired) > 0:
+	case len(k.expired) > 0:
 		w.wakeAt = now.Add(min(maxRest, a.Policy.Timeout))
 	}
 }
 
 // expire ends an earmark whose deadline has passed.
-func (l *Ledger) expire(w *waiter, now time.Time) {
+func (k *Keeper) expire(w *waiter, now time.Time) {
 	if e := w.earmark; e.Node != "" && !now.Before(e.Until) {
-		w.since, w.tried, l.expired[e.Node] = now, append(w.tried, e.Node), now
-		l.end(w, Expired)
+		w.since, w.tried, k.expired[e.Node] = now, append(w.tried, e.Node), now
+		k.end(w, Expired)
 	}
 }
 
-func (l *Ledger) end(w *waiter, result Result) {
+func (k *Keeper) end(w *waiter, result Result) {
 	if e := w.earmark; e.Node != "" {
-		delete(l.nodes, e.Node)
+		delete(k.nodes, e.Node)
 		w.earmark = podinfo.Earmark{}
-		l.options.Ended(w.pod, e, result)
+		k.options.Ended(w.pod, e, result)
 	}
 }
 
 // hasTurn tells whether the bound leaves a node for a pod, after those ahead of it in line.
-func (l *Ledger) hasTurn(w *waiter) bool {
-	free := w.maxNodes - len(l.nodes)
-	for _, other := range l.waiters {
+func (k *Keeper) hasTurn(w *waiter) bool {
+	free := w.maxNodes - len(k.nodes)
+	for _, other := range k.waiters {
 		if free <= 0 {
 			break
 		}
@@ -216,22 +216,22 @@ func lineOrder(a, b *waiter) int {
 }
 
 // Forget drops a pod that needs no earmark any more, and cancels the one it has.
-func (l *Ledger) Forget(uid types.UID) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if w := l.waiters[uid]; w != nil {
-		l.end(w, Cancelled)
-		delete(l.waiters, uid)
+func (k *Keeper) Forget(uid types.UID) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if w := k.waiters[uid]; w != nil {
+		k.end(w, Cancelled)
+		delete(k.waiters, uid)
 	}
 }
 
 // Due drops the pods that no longer wait. It returns, by UID, those that need
 // another attempt because their time or their turn has come.
-func (l *Ledger) Due() map[string]*v1.Pod {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	now, due := l.options.Clock.Now(), map[string]*v1.Pod{}
-	maps.DeleteFunc(l.waiters, func(_ types.UID, w *waiter) bool { return !l.stillWaits(w) })
+func (k *Keeper) Due() map[string]*v1.Pod {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now, due := k.options.Clock.Now(), map[string]*v1.Pod{}
+	maps.DeleteFunc(k.waiters, func(_ types.UID, w *waiter) bool { return !k.stillWaits(w) })
 	wake := func(w *waiter) {
 		if !now.Before(w.wakeAt) {
 			// A pod that the queue holds back must not keep its place in line.
@@ -240,17 +240,17 @@ func (l *Ledger) Due() map[string]*v1.Pod {
 		}
 	}
 	var line []*waiter
-	for _, w := range l.waiters {
+	for _, w := range k.waiters {
 		switch {
 		case !w.inLine:
 			wake(w)
-		case len(l.nodes) < w.maxNodes:
+		case len(k.nodes) < w.maxNodes:
 			line = append(line, w)
 		}
 	}
 	slices.SortFunc(line, lineOrder)
 	for ahead, w := range line {
-		if len(l.nodes)+ahead < w.maxNodes {
+		if len(k.nodes)+ahead < w.maxNodes {
 			wake(w)
 		}
 	}
@@ -258,21 +258,21 @@ func (l *Ledger) Due() map[string]*v1.Pod {
 }
 
 // stillWaits compares a waiter with its pod, and ends an earmark that is over.
-func (l *Ledger) stillWaits(w *waiter) bool {
-	pod := l.options.Current(w.pod)
+func (k *Keeper) stillWaits(w *waiter) bool {
+	pod := k.options.Current(w.pod)
 	switch {
 	case pod == nil:
-		l.end(w, Cancelled)
+		k.end(w, Cancelled)
 		return false
 	case pod.Spec.NodeName != "":
-		l.end(w, Scheduled)
+		k.end(w, Scheduled)
 		return false
 	case pod.DeletionTimestamp != nil:
 		// The scheduler makes no more attempts for it.
-		l.end(w, Cancelled)
+		k.end(w, Cancelled)
 		return false
-	case w.earmark.Node != "" && !l.options.Clock.Now().Before(w.earmark.Until):
-		l.expire(w, l.options.Clock.Now())
+	case w.earmark.Node != "" && !k.options.Clock.Now().Before(w.earmark.Until):
+		k.expire(w, k.options.Clock.Now())
 	case w.earmark.Node == "":
 		// A pod that has preempted others must not keep its place in line.
 		w.inLine = w.inLine && pod.Status.NominatedNodeName == ""
@@ -280,7 +280,7 @@ func (l *Ledger) stillWaits(w *waiter) bool {
 		w.shown = true
 	case w.shown:
 		// Preemption has nominated the pod elsewhere, or given the node to another pod.
-		l.end(w, Cancelled)
+		k.end(w, Cancelled)
 		w.wakeAt = time.Time{}
 	}
 	return true
