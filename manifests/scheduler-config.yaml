@@ -28,8 +28,8 @@ profiles:
         args:
           scoringStrategy:
             type: LeastFragmentation
-      # The built-in default constraints would keep the framework from scheduling
-      # pinned replicas in batches. A pod's own constraints still apply.
+      # The plugin has its own rule for pinned replicas, so the built-in default
+      # constraints would only cost CPU. A pod's own constraints still apply.
       - name: PodTopologySpread
         args:
           defaultingType: List

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/numafit/numafit/internal/cli/check"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
@@ -71,6 +73,35 @@ func TestCheckFindsPodsThatWaitOnALimit(t *testing.T) {
 	if len(got) != 1 || got[0].Check != "limit_reached" || len(got[0].Items) != 1 ||
 		got[0].Items[0].Name != "default/waiting" || !strings.HasPrefix(got[0].Items[0].Detail, "on n: ") {
 		t.Errorf("findings = %+v", got)
+	}
+}
+
+func TestCheckFindsAServiceOnOneNode(t *testing.T) {
+	s := &saved{TB: t}
+	replicas := func(owner string, count int, options ...pods.Option) (list []*v1.Pod) {
+		for i := range count {
+			pod := pods.Pinned(fmt.Sprint(owner, "-", i), 1, options...)
+			pod.Spec.RestartPolicy = cmp.Or(pod.Spec.RestartPolicy, v1.RestartPolicyAlways)
+			pod.OwnerReferences = []metav1.OwnerReference{{Kind: "StatefulSet", Name: owner, UID: types.UID(owner), Controller: new(true)}}
+			list = append(list, pod)
+		}
+		return list
+	}
+	spread := replicas("spread", 3)
+	s.node("a", spec{zones: []int{16, 16}, running: slices.Concat(
+		replicas("db", 3), spread[:2], replicas("single", 1), replicas("unpinned", 2, pods.Burstable()),
+		replicas("together", 2, pods.Annotation("numafit.io/spread", "false")),
+		replicas("job", 2, func(pod *v1.Pod) { pod.Spec.RestartPolicy = v1.RestartPolicyNever }),
+	)})
+	s.node("b", spec{running: spread[2:]}).Labels = map[string]string{"pool": "b"}
+
+	got := decode[check.Report](s, exitNo, "check").Findings
+	want := []check.Item{{Name: "default/db", Detail: "StatefulSet, 3 replicas on a"}}
+	if len(got) != 1 || got[0].Check != "service_on_one_node" || !slices.Equal(got[0].Items, want) {
+		t.Errorf("findings = %+v", got)
+	}
+	if other := decode[check.Report](s, 0, "check", "-l", "pool=b"); !other.OK {
+		t.Errorf("findings of the other pool = %+v", other.Findings)
 	}
 }
 

@@ -43,8 +43,6 @@ scheduler:
   pluginArgs:
     scoringStrategy:
       type: LeastFragmentation
-  # Give pinned pods the stock profile's default spreading too. It turns off batching.
-  spreadPinnedPods: false
   # Fail the install unless the API server serves PodGroups. Wherever it does,
   # gangs are scheduled all or none, whatever this value.
   gangs: false

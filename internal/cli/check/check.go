@@ -79,6 +79,7 @@ func New(c *cluster.Cluster, options Options) *Report {
 		k.checkLimits()
 	}
 	k.checkPods()
+	k.checkServices()
 	k.checkClaims()
 	k.checkNewerFeatures()
 	return &Report{OK: len(k.findings) == 0, Nodes: len(c.NodeInfos), Findings: k.findings, NotChecked: k.notChecked}

@@ -1,10 +1,12 @@
 package claims
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -169,6 +171,26 @@ func (l *Ledger) wakeWaiters(ctx context.Context) {
 	if len(waiters) > 0 {
 		l.Handle.Activate(klog.FromContext(ctx), waiters)
 	}
+}
+
+// Concerns tells whether a pod gets DRA devices.
+func (l *Ledger) Concerns(pod *v1.Pod) bool { return l != nil && l.source.Uses(pod) }
+
+// HasChoices tells whether any of a pod's claims has a prioritized list.
+func (l *Ledger) HasChoices(pod *v1.Pod) bool {
+	return l != nil && slices.ContainsFunc(l.claimsOf(pod), func(claim *resourceapi.ResourceClaim) bool {
+		return slices.ContainsFunc(claim.Spec.Devices.Requests, func(r resourceapi.DeviceRequest) bool { return len(r.FirstAvailable) > 0 })
+	})
+}
+
+// DevicesOf returns the devices that a pod's claims have, or are about to get.
+func (l *Ledger) DevicesOf(pod *v1.Pod) (devices []resourceapi.DeviceRequestAllocationResult) {
+	for _, claim := range l.claimsOf(pod) {
+		if allocation := cmp.Or(claim.Status.Allocation, l.claims.GetPendingAllocation(claim.UID)); allocation != nil {
+			devices = append(devices, allocation.Devices.Results...)
+		}
+	}
+	return devices
 }
 
 func hasClaims(pod *v1.Pod) bool {

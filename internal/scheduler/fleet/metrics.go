@@ -15,8 +15,9 @@ var (
 	free        = gauge("resource_free", "Those of numafit_resource_allocatable that no pod has requested.", "resource")
 	stranded    = gauge("resource_stranded",
 		"Free CPUs or devices that the most common pinned pod could use by the nodes' totals, but not by their zones.", "resource")
-	zones    = gauge("zones", "NUMA zones, by whether any pod holds CPUs or devices of theirs.", "state")
-	kubelets = gauge("kubelets", "Nodes with NUMA data, by their kubelet's version and whether that is modelled.", "version", "modelled")
+	wholeNodes = gauge("whole_nodes_free", "Nodes with this resource on which nine tenths of the CPUs and of each kind of device are free.", "resource")
+	zones      = gauge("zones", "NUMA zones, by whether any pod holds CPUs or devices of theirs.", "state")
+	kubelets   = gauge("kubelets", "Nodes with NUMA data, by their kubelet's version and whether that is modelled.", "version", "modelled")
 
 	waitingPods   = gauge("waiting_pods", "Pinned pods that wait for this scheduler.", "reason")
 	oldestWaiting = gauge("oldest_waiting_pod_seconds", "How long the oldest of numafit_waiting_pods has waited.")
@@ -45,7 +46,7 @@ func (c *Collector) Register() {
 
 // DescribeWithStability implements metrics.StableCollector.
 func (*Collector) DescribeWithStability(ch chan<- *metrics.Desc) {
-	for _, desc := range []*metrics.Desc{leader, allocatable, free, stranded, zones, kubelets, waitingPods, oldestWaiting} {
+	for _, desc := range []*metrics.Desc{leader, allocatable, free, stranded, wholeNodes, zones, kubelets, waitingPods, oldestWaiting} {
 		ch <- desc
 	}
 }
@@ -67,6 +68,7 @@ func (c *Collector) CollectWithStability(ch chan<- metrics.Metric) {
 		set(allocatable, float64(amount.Allocatable), name)
 		set(free, float64(amount.Free), name)
 		set(stranded, float64(amount.Stranded), name)
+		set(wholeNodes, float64(room.WholeNodes[name]), name)
 	}
 	set(zones, float64(room.FreeZones), "free")
 	set(zones, float64(room.Zones-room.FreeZones), "used")

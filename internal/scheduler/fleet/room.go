@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -28,6 +29,8 @@ type Room struct {
 	// of which no pod holds any. Memory does not count: small Guaranteed pods, such
 	// as a DaemonSet's, hold some on nearly every node.
 	Zones, FreeZones int
+	// WholeNodes counts, for each resource, the nodes that have it and are all but empty.
+	WholeNodes map[string]int
 }
 
 // Amount is in whole CPUs or devices. Free and Stranded are as kubectl numa capacity
@@ -57,7 +60,7 @@ type nodeResource struct {
 func (f *Fleet) Room() Room {
 	f.scraping.Lock()
 	defer f.scraping.Unlock()
-	sum := Room{Kubelets: map[numa.Version]int{}, Resources: map[string]Amount{}}
+	sum := Room{Kubelets: map[numa.Version]int{}, Resources: map[string]Amount{}, WholeNodes: map[string]int{}}
 	rooms := make(map[string]*nodeRoom, len(f.rooms))
 	for _, object := range f.nodeObjects() {
 		view := f.options.View(object.Name)
@@ -82,7 +85,11 @@ func (f *Fleet) Room() Room {
 		if r.isStale(f.typical) && f.now().Before(deadline) {
 			r.strand(f.typical)
 		}
+		whole := r.isWhole()
 		for _, own := range r.resources {
+			if whole {
+				sum.WholeNodes[own.name]++
+			}
 			all := sum.Resources[own.name]
 			sum.Resources[own.name] = Amount{all.Allocatable + own.Allocatable, all.Free + own.Free, all.Stranded + own.Stranded}
 		}
@@ -118,6 +125,11 @@ func measure(object *v1.Node, totals *placement.Node, view *fit.NodeView, earlie
 	}
 	r.zones, r.freeZones = useful.Count(), (useful &^ used).Count()
 	return r
+}
+
+// isWhole allows a tenth of each resource for the pods of DaemonSets.
+func (r *nodeRoom) isWhole() bool {
+	return !slices.ContainsFunc(r.resources, func(own nodeResource) bool { return 10*own.Free < 9*own.Allocatable })
 }
 
 func (r *nodeRoom) stranded(name string) int64 {

@@ -151,3 +151,6 @@ func (g *Gangs) beginTrial(pod *v1.Pod, freesZones bool) *trial {
 
 // Budget returns the budget of the member's whole attempt.
 func (m *Member) Budget() *orders.Budget { return m.budget }
+
+// Preempts tells whether this is the second trial, which supposes every pod of a lower priority gone. m may be nil.
+func (m *Member) Preempts() bool { return m != nil && m.preempts }

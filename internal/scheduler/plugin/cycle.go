@@ -13,6 +13,7 @@ import (
 	"github.com/numafit/numafit/internal/model/orders"
 	"github.com/numafit/numafit/internal/scheduler/claims"
 	"github.com/numafit/numafit/internal/scheduler/gang"
+	"github.com/numafit/numafit/internal/scheduler/ranking"
 	"github.com/numafit/numafit/internal/scheduler/waitlist"
 )
 
@@ -39,6 +40,8 @@ type cycle struct {
 	claims *claims.Pod
 	// member is set for a member of a pod group.
 	member *gang.Member
+	// ranking is set, in a profile that packs, once nodes are to be compared.
+	ranking *ranking.Pod
 	// rivals is shared by all clones. dryRun is set in a clone once the preemption plugin has removed a victim.
 	rivals *rivals
 	dryRun *dryRun

@@ -17,6 +17,7 @@ import (
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/fit/score"
 	"github.com/numafit/numafit/internal/scheduler/feed"
+	"github.com/numafit/numafit/internal/scheduler/ranking"
 	"github.com/numafit/numafit/internal/scheduler/waitlist"
 	"github.com/numafit/numafit/test/fixture"
 )
@@ -51,6 +52,7 @@ func newBench(tb testing.TB, cpus ...int) *bench {
 		View: func(name string) *fit.NodeView { return s.cache.View(name) }, Clock: clock.RealClock{},
 		NominatedFor: func(pod *v1.Pod) string { return pod.Status.NominatedNodeName },
 	})
+	s.ranking = &ranking.Cluster{} // The cache reports its node before addFeatures.
 	b.Node = fixture.New(tb, cache.Options{Changed: s.viewChanged}, cpus...)
 	s.cache, s.feed = b.Cache, &feed.Feed{}
 	fixture.Must(tb, s.addFeatures(tb.Context()))

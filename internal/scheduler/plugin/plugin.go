@@ -18,6 +18,7 @@ import (
 	"github.com/numafit/numafit/internal/scheduler/claims"
 	"github.com/numafit/numafit/internal/scheduler/earmark"
 	"github.com/numafit/numafit/internal/scheduler/profile"
+	"github.com/numafit/numafit/internal/scheduler/ranking"
 )
 
 // Name is the plugin's name in a KubeSchedulerConfiguration.
@@ -37,8 +38,11 @@ type plugin struct {
 	// auditor is nil if the profile ignores DRA devices. aligner is the same, if the profile also chooses them.
 	auditor, aligner *claims.Aligner
 
-	// These two are set while the scheduler is built, once the profile is.
+	// These are set while the scheduler is built, once the profile is.
 	facts profile.Facts
+	// packs is set if the plugin scores, with a strategy that fills nodes.
+	packs       bool
+	preferences ranking.Preferences
 	// enforces is set if the plugin may refuse nodes. If not, it only charges the profile's pods.
 	enforces bool
 }
@@ -109,7 +113,7 @@ func newPlugin(ctx context.Context, common *shared, args *config.NodeResourceTop
 	}
 	p := &plugin{
 		shared: common, handle: handle, scorer: scorer, auditor: auditor, earmarkPolicy: earmarkPolicyOf(args),
-		observes: args.Mode == config.ModeObserve, freesZones: args.PreemptionMode == config.PreemptionEnabled,
+		packs: score.Packs(string(args.ScoringStrategy.Type)), observes: args.Mode == config.ModeObserve, freesZones: args.PreemptionMode == config.PreemptionEnabled,
 	}
 	return p, common.addProfile(p, args)
 }
@@ -130,9 +134,10 @@ func argsOf(obj runtime.Object) (*config.NodeResourceTopologyMatchArgs, error) {
 
 // readProfile works only once the profile is built, which is after the plugin's factory has returned.
 func (p *plugin) readProfile() (err error) {
-	// The framework's handle has this method, though fwk.Handle does not name it.
+	// The framework's handle has these methods, though fwk.Handle does not name them.
 	built, ok := p.handle.(interface {
 		ListPlugins() *schedulerconfig.Plugins
+		EnqueueExtensions() []fwk.EnqueueExtensions
 	})
 	if !ok {
 		return fmt.Errorf("a %T cannot list its profile's plugins", p.handle)
@@ -140,7 +145,8 @@ func (p *plugin) readProfile() (err error) {
 	if p.facts, err = profile.Read(built.ListPlugins()); err != nil {
 		return fmt.Errorf("profile %q: %w", p.handle.ProfileName(), err)
 	}
-	p.enforces = p.facts.Filters && !p.observes
+	p.enforces, p.packs = p.facts.Filters && !p.observes, p.packs && p.facts.Scores && !p.observes
+	p.preferences = ranking.PreferencesOf(built.EnqueueExtensions(), built.ListPlugins().Score)
 	if p.enforces && p.facts.AllocatesClaims {
 		p.aligner = p.auditor
 	}

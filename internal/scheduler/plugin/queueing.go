@@ -107,6 +107,9 @@ func (p *plugin) afterPodLeft(_ klog.Logger, pod *v1.Pod, oldObj, newObj any) (f
 
 // SignPod lets the framework reuse one pod's ranking of nodes for equivalent pods.
 func (p *plugin) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
+	if p.packs {
+		return nil, fwk.NewStatus(fwk.Unschedulable, "each binding can change which node ranks first")
+	}
 	signature, err := p.cache.SignatureOf(pod)
 	if err != nil {
 		return nil, fwk.NewStatus(fwk.Unschedulable, err.Error())

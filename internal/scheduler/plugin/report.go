@@ -14,6 +14,7 @@ import (
 // viewChanged runs under the cache's lock.
 func (s *shared) viewChanged(change cache.Change) {
 	s.waiting.Changed(change)
+	s.ranking.Changed(change.Node)
 	s.reportNRT(change)
 	s.auditClaims(change)
 	if match, known := change.Before.Foresaw(change.After); known {

@@ -33,6 +33,7 @@ func (p *plugin) Reserve(ctx context.Context, state fwk.CycleState, pod *v1.Pod,
 	}
 	if status.IsSuccess() {
 		p.binding.Store(pod.UID, true)
+		p.ranking.Reserve(pod, nodeName)
 		p.waiting.Forget(pod.UID)
 	}
 	return status
@@ -118,6 +119,7 @@ func (p *plugin) Unreserve(_ context.Context, state fwk.CycleState, pod *v1.Pod,
 	default:
 		p.feed.Confirm(p.cache.Unreserve(pod.UID, nodeName))
 	}
+	p.ranking.Unreserve(pod)
 	p.endBindingCycle(pod)
 }
 

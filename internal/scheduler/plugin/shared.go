@@ -30,6 +30,7 @@ import (
 	"github.com/numafit/numafit/internal/scheduler/judge"
 	"github.com/numafit/numafit/internal/scheduler/nomination"
 	"github.com/numafit/numafit/internal/scheduler/preemption"
+	"github.com/numafit/numafit/internal/scheduler/ranking"
 	"github.com/numafit/numafit/internal/scheduler/waitlist"
 )
 
@@ -51,6 +52,7 @@ type shared struct {
 	gangs       *gang.Gangs
 	nominations *nomination.Tracker
 	conditions  *condition.Writer
+	ranking     *ranking.Cluster
 	// ledger is nil if the scheduler runs with DynamicResourceAllocation off.
 	ledger *claims.Ledger
 
@@ -123,7 +125,7 @@ func newShared(ctx context.Context, args *config.NodeResourceTopologyMatchArgs, 
 	return s, nil
 }
 
-// addFeatures sets up the state of preemption, pod groups, earmarks, nominations and claims.
+// addFeatures sets up each feature's state.
 func (s *shared) addFeatures(ctx context.Context) (err error) {
 	isOurs := func(pod *v1.Pod) bool { return s.hasProfile(pod.Spec.SchedulerName) }
 	s.preemptor = preemption.New(preemption.Options{
@@ -141,12 +143,22 @@ func (s *shared) addFeatures(ctx context.Context) (err error) {
 			return found
 		},
 	})
-	if err != nil || !s.features.EnableDynamicResourceAllocation {
+	if err != nil {
 		return err
 	}
-	s.ledger, err = claims.NewLedger(ctx, claims.LedgerOptions{
-		Clock: clock.RealClock{}, Handle: s.first, Features: s.features, IsOurs: isOurs, MayBeBound: s.cache.IsReserved, Released: s.reportReleasedClaim,
-	})
+	options := ranking.Options{Informers: s.first.SharedInformerFactory(), View: s.cache.View, Packs: func(pod *v1.Pod) bool {
+		return isOurs(pod) && s.profileOf(pod.Spec.SchedulerName).packs
+	}}
+	if s.features.EnableDynamicResourceAllocation {
+		s.ledger, err = claims.NewLedger(ctx, claims.LedgerOptions{
+			Clock: clock.RealClock{}, Handle: s.first, Features: s.features, IsOurs: isOurs, MayBeBound: s.cache.IsReserved, Released: s.reportReleasedClaim,
+		})
+		if err != nil {
+			return err
+		}
+		options.DevicesOf = s.ledger.DevicesOf
+	}
+	s.ranking, err = ranking.New(options)
 	return err
 }
 
@@ -208,7 +220,8 @@ func (s *shared) observes(name string) bool { return s.hasProfile(name) && s.pro
 
 // run starts the cache once the first lists are in, and wakes pods until ctx ends.
 func (s *shared) run(ctx context.Context) {
-	if !s.feed.Start(ctx) {
+	// Either fails only when the scheduler is stopping.
+	if !s.feed.Start(ctx) || s.ranking.Start(ctx) != nil {
 		return
 	}
 	close(s.ready)

@@ -15,6 +15,9 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/apis/config/scheme"
 	defaults "k8s.io/kubernetes/pkg/scheduler/apis/config/v1"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+
+	"github.com/numafit/numafit/apis/config"
+	"github.com/numafit/numafit/internal/fit/score"
 )
 
 // Plugin is the plugin's name in a KubeSchedulerConfiguration.
@@ -23,10 +26,11 @@ const Plugin = "NodeResourceTopologyMatch"
 // CompleteOnLoad makes completing the profiles a part of kube-scheduler's defaulting.
 var CompleteOnLoad = sync.OnceFunc(func() {
 	scheme.Scheme.AddTypeDefaultingFunc(&configv1.KubeSchedulerConfiguration{}, func(obj any) {
-		if config, ok := obj.(*configv1.KubeSchedulerConfiguration); ok {
-			defaults.SetObjectDefaults_KubeSchedulerConfiguration(config)
-			for _, profile := range config.Profiles {
+		if loaded, ok := obj.(*configv1.KubeSchedulerConfiguration); ok {
+			defaults.SetObjectDefaults_KubeSchedulerConfiguration(loaded)
+			for _, profile := range loaded.Profiles {
 				complete(profile.Plugins)
+				weigh(profile)
 			}
 		}
 	})
@@ -74,10 +78,30 @@ func complete(p *configv1.Plugins) {
 	}
 }
 
+// packingWeight outvotes the stock scores, which would spread what the plugin packs.
+const packingWeight = 10
+
+// weigh gives the plugin its weight in a profile that packs, and names none.
+func weigh(profile configv1.KubeSchedulerProfile) {
+	packs := slices.ContainsFunc(profile.PluginConfig, func(c configv1.PluginConfig) bool {
+		args, ours := c.Args.Object.(*config.NodeResourceTopologyMatchArgs)
+		return ours && args.ScoringStrategy != nil && score.Packs(string(args.ScoringStrategy.Type))
+	})
+	named := slices.Concat(profile.Plugins.MultiPoint.Enabled, profile.Plugins.Score.Enabled)
+	if !packs || slices.ContainsFunc(named, func(p configv1.Plugin) bool { return isOurs(p) && p.Weight != nil }) {
+		return
+	}
+	for _, enabled := range [][]configv1.Plugin{profile.Plugins.MultiPoint.Enabled, profile.Plugins.Score.Enabled} {
+		if i := slices.IndexFunc(enabled, isOurs); i >= 0 {
+			enabled[i].Weight = new(int32(packingWeight))
+		}
+	}
+}
+
 // Facts is what the plugin needs to know of the profile that it runs in.
 type Facts struct {
-	// Filters is set if the plugin may refuse nodes.
-	Filters bool
+	// Filters is set if the plugin may refuse nodes, and Scores if it rates them.
+	Filters, Scores bool
 	// AllocatesClaims is set if the stock plugin for DRA is enabled.
 	AllocatesClaims bool
 	// EvictsByPriority is set unless the profile has a PostFilter plugin that we do
@@ -102,6 +126,7 @@ func Read(p *schedulerconfig.Plugins) (Facts, error) {
 	}
 	return Facts{
 		Filters:          position(p.Filter, Plugin) >= 0,
+		Scores:           position(p.Score, Plugin) >= 0,
 		AllocatesClaims:  position(p.Filter, names.DynamicResources) >= 0 && position(p.Reserve, names.DynamicResources) >= 0,
 		EvictsByPriority: !slices.ContainsFunc(p.PostFilter.Enabled, unknown),
 	}, nil

@@ -1,9 +1,9 @@
 // Package spread is a scheduler plugin that gives PodTopologySpread's built-in default constraints to
 // the pods that are not pinned.
 //
-// Those constraints spread a workload's replicas over hosts and availability zones. A profile that has
-// them cannot schedule any pod in a batch, and they work against packing NUMA zones. So the shipped
-// profile takes them from PodTopologySpread and enables this plugin, which leaves pinned pods alone.
+// Those constraints spread a workload's replicas evenly over hosts and availability zones, which works
+// against packing. So the shipped profile takes them from PodTopologySpread and enables this plugin,
+// which leaves pinned pods alone.
 package spread
 
 import (

@@ -1,4 +1,5 @@
 {{- define "numafit.schedulerConfig" -}}
+{{- $packs := has (dig "scoringStrategy" "type" "" (.Values.scheduler.pluginArgs | default dict)) (list "LeastFragmentation" "MostAllocated") -}}
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 clientConnection:
@@ -14,14 +15,14 @@ profiles:
         enabled:
           - name: NodeResourceTopologyMatch
             weight: {{ .Values.scheduler.weight }}
-          {{- if not .Values.scheduler.spreadPinnedPods }}
+          {{- if $packs }}
           - name: UnpinnedPodSpread
             weight: 2
           {{- end }}
     pluginConfig:
       - name: NodeResourceTopologyMatch
         args: {{ .Values.scheduler.pluginArgs | default dict | toJson }}
-      {{- if not .Values.scheduler.spreadPinnedPods }}
+      {{- if $packs }}
       - name: PodTopologySpread
         args: {defaultingType: List}
       {{- end }}

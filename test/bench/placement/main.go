@@ -38,13 +38,9 @@ func compare(x *mix, first, seeds uint64) error {
 	fmt.Printf("| Strategy | CPUs in use at the first refusal of a zone-sized pod | %[1]s in use then | %[1]s stranded at full load |\n", x.label)
 	fmt.Println("|---|---|---|---|")
 	for _, strategy := range strategies {
-		scorer, err := score.New(strategy, nil)
-		if err != nil {
-			return err
-		}
 		var cpus, devices, stranded sample
 		for i := range seeds {
-			r, err := x.replay(scorer, first+i)
+			r, err := x.replay(strategy, first+i)
 			if err != nil {
 				return err
 			}

@@ -79,12 +79,18 @@ type cluster struct {
 	demands   []*numa.Demand // by shape
 	residents map[int]resident
 	scorer    *score.Scorer
-	ties      *rand.Rand
-	verdict   numa.Verdict
+	// sizes counts the nodes of each size. It is nil unless the strategy packs.
+	sizes   map[score.Size]int
+	ties    *rand.Rand
+	verdict numa.Verdict
 }
 
 // replay places a stream's pods with one strategy. Refused pods are dropped.
-func (x *mix) replay(scorer *score.Scorer, seed uint64) (result, error) {
+func (x *mix) replay(strategy string, seed uint64) (result, error) {
+	scorer, err := score.New(strategy, nil)
+	if err != nil {
+		return result{}, err
+	}
 	c := &cluster{mix: x, residents: map[int]resident{}, scorer: scorer, ties: rand.New(rand.NewPCG(seed, 2))}
 	for _, p := range x.pools {
 		m, err := x.machine(p)
@@ -97,6 +103,12 @@ func (x *mix) replay(scorer *score.Scorer, seed uint64) (result, error) {
 	}
 	for _, s := range x.shapes {
 		c.demands = append(c.demands, x.demand(s))
+	}
+	if score.Packs(strategy) {
+		c.sizes = map[score.Size]int{}
+		for _, n := range c.nodes {
+			c.sizes[c.totals(n, shape{}).Size()]++
+		}
 	}
 
 	var r result
@@ -130,7 +142,12 @@ func (c *cluster) place(e event) bool {
 		if n.machine.Admit(&n.state, demand, &c.verdict); !c.verdict.Admitted() {
 			continue
 		}
-		if s := c.scorer.Score(n.machine, &n.state, demand, &c.verdict.Outcomes[0]); s > top {
+		s := c.scorer.Score(n.machine, &n.state, demand, &c.verdict.Outcomes[0])
+		if c.sizes != nil {
+			totals := c.totals(n, c.shapes[e.shape])
+			s = int64(score.RankOf(s, totals.Unwanted(), totals.Cost(c.sizes[totals.Size()])))
+		}
+		if s > top {
 			top, best = s, append(best[:0], n)
 		} else if s == top {
 			best = append(best, n)
@@ -144,6 +161,24 @@ func (c *cluster) place(e event) bool {
 	n.state.CopyFrom(&c.verdict.Outcomes[0].State)
 	c.residents[e.pod] = resident{n, c.verdict.Outcomes[0].Holding.Clone()}
 	return true
+}
+
+// totals returns the node as the plugin would rank it for a pod.
+func (c *cluster) totals(n *node, s shape) *score.Node {
+	supply := func(name string, asked, unit int64) (sum score.Supply) {
+		resource := n.machine.ResourceIndex(name)
+		for z := 0; resource >= 0 && z < n.machine.NumZones(); z++ {
+			sum.Allocatable += unit * n.machine.Allocatable(resource, z)
+			sum.Free += unit * n.available(name, z)
+		}
+		sum.Asked = unit * asked
+		return sum
+	}
+	totals := &score.Node{CPU: supply("cpu", int64(s.cpus), 1000), Memory: supply("memory", int64(s.memory)<<30, 1)}
+	if devices := supply(c.device, int64(s.devices), 1); devices.Allocatable > 0 {
+		totals.Devices = []score.Device{{Supply: devices, Wanted: s.devices > 0}}
+	}
+	return totals
 }
 
 func (n *node) available(name string, zone int) int64 {

@@ -64,7 +64,7 @@ func TestClaims(t *testing.T) {
 		preemptionFreesTheZoneOfTheDevice, preemptionEvictsNobodyInVain, theDefaultEvictsNobodyForAlignment,
 		aNomineesOwnProfileDecides,
 
-		aShortNodeDoesNotStopAStrictPod, aSelectorMayNameASlicesNode)
+		claimsArePackedOntoWholeNodes, aShortNodeDoesNotStopAStrictPod, aSelectorMayNameASlicesNode)
 }
 
 // 1.34 is the first release with DRA. Its default features have no device taints, counters or extended resources.

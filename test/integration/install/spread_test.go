@@ -1,7 +1,6 @@
 package install
 
 import (
-	"fmt"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -38,18 +37,18 @@ func nodesUsed(h *harness.Harness, replicas []*v1.Pod) int {
 	return nodes.Len()
 }
 
-func TestPinnedPodsCanBeSpreadAsTheManualSays(t *testing.T) {
+func TestAStrategyThatDoesNotPackHasTheStockSpreading(t *testing.T) {
 	h := harness.Parallel(t)
 	for range 3 {
 		h.StartUpdater(h.AddNode(harness.Zones(8, 8)))
 	}
 	pinned := replicaSet(h, pods.Pinned("pinned", 2))
-	all := render(t, "scheduler: {spreadPinnedPods: true, pluginArgs: {scoringStrategy: {type: LeastAllocated}}}")
+	all := render(t, "scheduler: {pluginArgs: {scoringStrategy: {type: LeastAllocated}}}")
 	h.StartScheduler(sandbox.SchedulerOptions{ConfigFile: writeTemp(t, podTemplates(t, all)["scheduler"].Annotations["numafit.io/config"])})
 	wantEqual(t, nodesUsed(h, h.Replicas(3, pinned)), 3)
 }
 
-func TestTheShippedProfileSpreadsPlainReplicasAndPacksPinnedOnes(t *testing.T) {
+func TestTheShippedProfileSpreadsReplicas(t *testing.T) {
 	h := harness.Parallel(t)
 	// One node is so much larger that the scores by the nodes' totals always prefer it.
 	for _, cpus := range []int{8, 8, 64} {
@@ -60,27 +59,9 @@ func TestTheShippedProfileSpreadsPlainReplicasAndPacksPinnedOnes(t *testing.T) {
 	}
 	stock, plain := burstable("stock", pods.Scheduler(v1.DefaultSchedulerName)), burstable("plain")
 	pinned := replicaSet(h, pods.Pinned("pinned", 2))
-	scheduler := h.StartScheduler(sandbox.SchedulerOptions{StockProfile: true})
+	h.StartScheduler(sandbox.SchedulerOptions{StockProfile: true})
 
 	wantEqual(t, nodesUsed(h, h.Replicas(3, stock)), 3)
 	wantEqual(t, nodesUsed(h, h.Replicas(3, plain)), 3)
-	wantEqual(t, nodesUsed(h, h.Replicas(3, pinned)), 1)
-
-	// kube-scheduler has batches from 1.35 on.
-	if h.Metric(scheduler, "numafit_emulation_info", `version="1.34"`) > 0 {
-		return
-	}
-	// A batch lasts half a second, so on a busy machine it may take more than one try.
-	tries := 0
-	h.Eventually(func() error {
-		if h.Metric(scheduler, "scheduler_batch_attempts_total", `profile="`+h.SchedulerName+`"`, `result="hint_used"`) > 0 {
-			return nil
-		}
-		tries++
-		pinned.Name = fmt.Sprintf("batch-%d", tries)
-		for _, pod := range h.Replicas(3, pinned) {
-			h.Delete(h.WaitBound(pod))
-		}
-		return fmt.Errorf("no pinned replica was scheduled in a batch in %d tries", tries)
-	})
+	wantEqual(t, nodesUsed(h, h.Replicas(3, pinned)), 3)
 }

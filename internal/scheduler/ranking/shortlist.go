@@ -1,0 +1,166 @@
+package ranking
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"slices"
+
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/utils/lru"
+
+	"github.com/numafit/numafit/internal/fit"
+	"github.com/numafit/numafit/internal/fit/score"
+	"github.com/numafit/numafit/internal/model/orders"
+)
+
+// The framework scores a tenth of a large cluster for each pod. That is both slow and
+// blind: the node that the last replica went to is not in the next one's sample. But a
+// rank changes only with its node. So for each kind of pod that recurs, the ranks of all
+// nodes are kept, and an attempt works out only those of the nodes that have changed.
+
+const (
+	// maxLists bounds the memory, at 12 bytes for each node in each list.
+	maxLists = 256
+	// Each attempt pays for so many ranks, and what it does not use is saved up to maxSaved
+	// times the cluster. So kinds that recur only once or twice cost no more than the sample.
+	ranksPerAttempt = 128
+	maxSaved        = 64
+	// maxLookAhead is for how many nodes a pod may rank below their lists' word, before it takes the full path.
+	maxLookAhead = 32
+
+	// noRoom is below every rank.
+	noRoom score.Rank = -1
+)
+
+type shortlists struct {
+	// lists maps each kind to its *list.
+	lists *lru.Cache
+	// debt is the work that attempts have yet to pay for, in ranks.
+	debt int
+}
+
+// kind is all that byResources and a node's verdict depend on.
+type kind struct {
+	signature       *fit.Signature
+	scorer          *score.Scorer
+	milliCPU, bytes int64
+	extended        string
+	usesDRA         bool
+}
+
+// list is empty until its kind comes a second time.
+type list struct {
+	ranks []score.Rank
+	// versions has those of the rows by which the ranks were worked out.
+	versions []uint32
+}
+
+// Best returns the node that ranks highest in the whole cluster, of those that try passes.
+// try returns a node's rank, which may be lower than the list has it. The result is nil if the
+// pod has to take the full path: it has preferences, its kind is new, or no node has passed.
+func (p *Pod) Best(try func(fwk.NodeInfo) (score.Rank, bool)) (best fwk.NodeInfo) {
+	if !p.packs || len(p.Preferences) > 0 {
+		return nil
+	}
+	bestRank, passed := noRoom, 0
+	for i, bound := range p.candidates() {
+		if bound <= bestRank {
+			break
+		}
+		if passed == maxLookAhead {
+			return nil
+		}
+		rank, passes := try(p.Nodes[i])
+		if passes {
+			passed++
+		}
+		if passes && rank > bestRank {
+			best, bestRank = p.Nodes[i], rank
+		}
+		if bestRank >= bound {
+			break
+		}
+	}
+	return best
+}
+
+// candidates yields the index of each node that has room, with the most that it can rank, best first.
+func (p *Pod) candidates() iter.Seq2[int, score.Rank] {
+	l, rows := p.list(), p.cluster.rows
+	bound := func(i int) score.Rank { return l.ranks[i] | score.Tainted(0) | p.crowded.rank(&rows[i]) }
+	return func(yield func(int, score.Rank) bool) {
+		// The first nearly always passes, and takes no sorting to find.
+		first, highest := -1, noRoom
+		for i, rank := range l.ranks {
+			if rank|score.Tainted(0)|score.OtherHost|score.OtherZone > highest && bound(i) > highest {
+				first, highest = i, bound(i)
+			}
+		}
+		if first < 0 || !yield(first, highest) {
+			return
+		}
+		type candidate struct {
+			index int
+			bound score.Rank
+		}
+		var rest []candidate
+		for i, rank := range l.ranks {
+			if rank != noRoom && i != first {
+				rest = append(rest, candidate{i, bound(i)})
+			}
+		}
+		slices.SortFunc(rest, func(a, b candidate) int { return cmp.Compare(b.bound, a.bound) })
+		for _, c := range rest {
+			if !yield(c.index, c.bound) {
+				return
+			}
+		}
+	}
+}
+
+// list returns the ranks for the pod's kind, brought up to date, or an empty list.
+func (p *Pod) list() *list {
+	c := p.cluster
+	c.debt = max(c.debt-ranksPerAttempt, 0)
+	k := kind{p.Question.Signature, p.Question.Scorer, p.requests.MilliCPU, p.requests.Memory, fmt.Sprint(p.requests.ScalarResources), p.UsesDRA}
+	known, _ := c.lists.Get(k)
+	l, recurs := known.(*list)
+	if !recurs {
+		c.lists.Add(k, &list{})
+	}
+	if !recurs || c.debt > maxSaved*len(c.rows) {
+		return &list{}
+	}
+	if len(l.ranks) != len(c.rows) {
+		l.ranks, l.versions = make([]score.Rank, len(c.rows)), make([]uint32, len(c.rows))
+	}
+	// The attempt's budget is kept for the nodes that are tried.
+	q := p.Question
+	q.Quick, q.Budget = true, orders.FreeOnly()
+	for i, version := range c.versions {
+		if l.versions[i] != version {
+			c.debt++
+			l.ranks[i], l.versions[i] = p.rankForList(q, &c.rows[i], version)
+		}
+	}
+	return l
+}
+
+// rankForList returns the version 0 if the rank holds only for this attempt.
+func (p *Pod) rankForList(q fit.Question, r *row, version uint32) (score.Rank, uint32) {
+	if !r.mayHold(p) {
+		return noRoom, version
+	}
+	verdict := &fit.Verdict{}
+	if q.Signature != nil {
+		verdict = p.cluster.View(r.name).Check(q)
+	}
+	switch {
+	case verdict.Cause == fit.OverBudget:
+		return p.byResources(r, fwk.MaxScore), 0 // Trying the node will tell.
+	case verdict.Refuses():
+		return noRoom, version
+	}
+	return p.byResources(r, verdict.Score), version
+}
