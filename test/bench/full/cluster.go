@@ -11,12 +11,14 @@ import (
 
 	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
 	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/nrt"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
+	"github.com/numafit/numafit/internal/sandbox/pods"
 )
 
 const (
@@ -30,6 +32,7 @@ const (
 // apiServer is where the schedulers find the cluster. It is safe for concurrent use.
 type apiServer interface {
 	createNode(context.Context, *v1.Node) error
+	createReplicaSet(context.Context, *appsv1.ReplicaSet) error
 	putTopology(context.Context, *v1alpha2.NodeResourceTopology) error
 	// createPod sets the pod's UID.
 	createPod(context.Context, *v1.Pod) error
@@ -63,9 +66,12 @@ type cluster struct {
 // newCluster has equal numbers of nodes under each of two policies and both scopes.
 func newCluster(ctx context.Context, box *sandbox.Cluster, server apiServer, size int) (*cluster, error) {
 	var kinds []*kind
+	machine := kubelet.Machine{Zones: kubelet.UniformZones(4, 16, 128*kubelet.GiB), ThreadsPerCore: 2, Devices: kubelet.DevicesPerZone(pods.GPU, 2, 2, 2, 2)}
 	for _, policy := range []string{kubelet.PolicySingleNUMANode, kubelet.PolicyRestricted} {
 		for _, scope := range []string{kubelet.ScopeContainer, kubelet.ScopePod} {
-			k, err := newKind(ctx, policy, scope)
+			k, err := newKind(ctx, machine, kubelet.Config{
+				TopologyPolicy: policy, TopologyScope: scope, CPUPolicy: kubelet.CPUStatic, MemoryPolicy: kubelet.MemoryStatic, ReservedCPUCount: 2,
+			})
 			if err != nil {
 				return nil, fmt.Errorf("reading a kubelet: %w", err)
 			}
@@ -73,15 +79,22 @@ func newCluster(ctx context.Context, box *sandbox.Cluster, server apiServer, siz
 		}
 	}
 	c := &cluster{box: box, server: server, byName: map[string]*node{}, random: rand.New(rand.NewPCG(1, 0)), pending: map[string]*pod{}}
+	if err := server.createReplicaSet(ctx, replicas.shapes[0].replicaSet()); err != nil {
+		return nil, err
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(16)
 	for i := range size {
-		k := kinds[i%len(kinds)]
-		n := &node{kind: k, name: fmt.Sprintf("node-%04d", i), state: k.machine.Empty()}
-		c.nodes, c.byName[n.name] = append(c.nodes, n), n
+		n := c.addNode(kinds[i%len(kinds)])
 		group.Go(func() error { return c.fill(ctx, n, rand.New(rand.NewPCG(2, uint64(i)))) })
 	}
 	return c, group.Wait()
+}
+
+func (c *cluster) addNode(k *kind) *node {
+	n := &node{kind: k, name: fmt.Sprintf("node-%04d", len(c.nodes)), state: k.machine.Empty()}
+	c.nodes, c.byName[n.name] = append(c.nodes, n), n
+	return n
 }
 
 // fill registers a node with its running pods and its NRT.
@@ -141,12 +154,17 @@ func (c *cluster) nextBound(ctx context.Context) (*pod, time.Time, error) {
 	if err != nil {
 		return nil, b.at, err
 	}
+	return c.take(b), b.at, nil
+}
+
+// take returns the pod of a binding, which is on its node from then on.
+func (c *cluster) take(b binding) *pod {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	p := c.pending[b.pod]
 	delete(c.pending, b.pod)
 	p.node, p.Spec.NodeName = c.byName[b.node], b.node
-	return p, b.at, nil
+	return p
 }
 
 func receive[T any](ctx context.Context, from <-chan T, what string) (value T, err error) {

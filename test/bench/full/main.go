@@ -7,7 +7,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"log"
 	"os"
 	"os/signal"
 	"slices"
@@ -22,10 +21,11 @@ var (
 	bin      = flag.String("bin", "bin", "the folder with the built commands")
 	sizes    = flag.String("nodes", "500,5000", "the sizes of the clusters on the stand-in API server")
 	realSize = flag.Int("real-nodes", 1000, "the size of the cluster on the real API server, or 0 for none")
-	only     = flag.String("only", "replicas,mixed,start,memory,capacity,waiting,gangs", "the parts to run")
+	only     = flag.String("only", "replicas,mixed,unlike,start,memory,capacity,waiting,gangs,packing", "the parts to run")
 	rounds   = flag.Int("rounds", 24, "the rounds in which each scheduler places 250 pods, or follows 40")
 	starts   = flag.Int("starts", 3, "how often each scheduler is started")
-	against  = flag.String("against", "", "the bin folder of another build, to stand with its plugin on in place of the scheduler without the plugin")
+	seeds    = flag.Int("seeds", 3, "how many streams of the trace each scheduler packs")
+	against  = flag.String("against", "", "the bin folder of another build, to stand with its plugin on in place of the stock scheduler")
 	profiles = flag.String("profiles", "", "a folder for CPU and heap profiles, which slow the runs down")
 )
 
@@ -51,16 +51,18 @@ type part struct {
 var parts = []part{
 	{"replicas", replicas.measure, []server{standInServer}},
 	{"mixed", mixed.measure, []server{standInServer, realAPIServer}},
+	{"unlike", unlike.measure, []server{standInServer}},
 	{"start", measureStart, []server{standInServer, realAPIServer}},
 	{"memory", measureMemory, []server{standInServer}},
 	{"capacity", measureCapacity, []server{standInServer}},
 	{"waiting", measureWaiting, []server{standInServer}},
 	{"gangs", measureGangs, []server{withPodGroups}},
+	{name: "packing"}, // It has clusters and a table of its own.
 }
 
 func run(ctx context.Context) error {
-	if *rounds < 1 || *starts < 1 || *realSize < 0 {
-		return errors.New("-rounds and -starts must be at least 1, and -real-nodes at least 0")
+	if *rounds < 1 || *starts < 1 || *seeds < 1 || *realSize < 0 {
+		return errors.New("-rounds, -starts and -seeds must be at least 1, and -real-nodes at least 0")
 	}
 	var chosen []part
 	for name := range strings.SplitSeq(*only, ",") {
@@ -83,6 +85,11 @@ func run(ctx context.Context) error {
 	}
 	columns = append(columns, &column{nodes: gangNodes, server: withPodGroups})
 
+	if slices.ContainsFunc(chosen, func(p part) bool { return p.measure == nil }) {
+		if err := measurePacking(ctx); err != nil {
+			return fmt.Errorf("packing: %w", err)
+		}
+	}
 	defer func() { fmt.Print(columns) }()
 	for _, col := range columns {
 		if err := fillColumn(ctx, col, chosen); err != nil {
@@ -132,7 +139,6 @@ func withCluster(ctx context.Context, col *column, use func(context.Context, *cl
 	if err != nil {
 		return err
 	}
-	log.Printf("%s: filling a cluster", col.title())
 	c, err := newCluster(ctx, box, api, col.nodes)
 	if err != nil {
 		return err

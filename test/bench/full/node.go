@@ -10,7 +10,6 @@ import (
 	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/nrt"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
-	"github.com/numafit/numafit/internal/sandbox/pods"
 	"github.com/numafit/numafit/internal/updater/checkpoint"
 	"github.com/numafit/numafit/internal/updater/report"
 	"github.com/numafit/numafit/internal/updater/sysfs"
@@ -25,17 +24,16 @@ type kind struct {
 }
 
 // newKind has the updater's logic read the kubelet's real managers.
-func newKind(ctx context.Context, policy, scope string) (_ *kind, err error) {
-	machine := kubelet.Machine{Zones: kubelet.UniformZones(4, 16, 128*kubelet.GiB), ThreadsPerCore: 2, Devices: kubelet.DevicesPerZone(pods.GPU, 2, 2, 2, 2)}
-	managers, err := kubelet.New(machine, kubelet.Config{
-		TopologyPolicy: policy, TopologyScope: scope, CPUPolicy: kubelet.CPUStatic, MemoryPolicy: kubelet.MemoryStatic, ReservedCPUCount: 2,
-	})
+func newKind(ctx context.Context, machine kubelet.Machine, config kubelet.Config) (_ *kind, err error) {
+	managers, err := kubelet.New(machine, config)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, managers.Close()) }()
 
-	in := &report.Input{Kubelet: nrt.Kubelet{TopologyPolicy: policy, TopologyScope: scope, CPUPolicy: kubelet.CPUStatic, MemoryPolicy: kubelet.MemoryStatic}}
+	in := &report.Input{Kubelet: nrt.Kubelet{
+		TopologyPolicy: config.TopologyPolicy, TopologyScope: config.TopologyScope, CPUPolicy: config.CPUPolicy, MemoryPolicy: managers.Config().MemoryPolicy,
+	}}
 	if in.Topology, err = sysfs.ReadFS(machine.Sysfs()); err != nil {
 		return nil, err
 	}

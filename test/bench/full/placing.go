@@ -13,7 +13,8 @@ const (
 )
 
 type workload struct {
-	name   string
+	name string
+	// Without shapes, no two pods are equivalent.
 	shapes []*shape
 	// rewrites has a random node's NRT written again after every second binding.
 	rewrites bool
@@ -22,6 +23,7 @@ type workload struct {
 var (
 	replicas = workload{name: "replicas", shapes: []*shape{withGPU(4)}}
 	mixed    = workload{name: "mixed", shapes: mixedShapes(), rewrites: true}
+	unlike   = workload{name: "unlike", rewrites: true}
 )
 
 // contender is a scheduler with a cluster of its own.
@@ -47,14 +49,14 @@ func (w workload) measure(ctx context.Context, c *cluster, col *column) error {
 			}
 			defer side.Kill()
 		}
-		m := newMeter()
+		m, round := newMeter(), 0
 		play := func(rounds int) (err error) {
 			for _, side := range both {
 				side.binding, side.rest = cost{}, cost{}
 			}
 			for i := 0; i < rounds && err == nil; i++ {
 				err = m.measure(ctx, map[*scheduler]*cost{baseline.scheduler: &baseline.binding, tested.scheduler: &tested.binding},
-					func() error { return w.bind(ctx, both) })
+					func() error { round++; return w.bind(ctx, both, round) })
 				if err == nil {
 					err = m.measure(ctx, map[*scheduler]*cost{baseline.scheduler: &baseline.rest, tested.scheduler: &tested.rest},
 						func() error { return runAndEnd(ctx, both) })
@@ -85,7 +87,10 @@ func (w workload) measure(ctx context.Context, c *cluster, col *column) error {
 
 // bind has each scheduler bind a backlog. A scheduler is frozen outside its turns,
 // so that creating pods does not set its pace.
-func (w workload) bind(ctx context.Context, both []*contender) error {
+func (w workload) bind(ctx context.Context, both []*contender, round int) error {
+	if w.shapes == nil {
+		w.shapes = unlikeShapes(round)
+	}
 	for _, side := range both {
 		side.Pause()
 		defer side.Resume()
@@ -127,7 +132,7 @@ func runAndEnd(ctx context.Context, both []*contender) error {
 			p := side.bound[i]
 			if admitted, err := side.cluster.start(ctx, p); err != nil {
 				return err
-			} else if !admitted && !side.withoutPlugin {
+			} else if !admitted && !side.stock {
 				return fmt.Errorf("%s rejects %s", p.node.name, p.Name)
 			}
 		}

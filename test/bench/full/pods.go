@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1 "k8s.io/kubernetes/pkg/apis/core/v1"
@@ -26,9 +27,11 @@ type shape struct {
 // newShape adds what every pod of a Deployment has. Real pods have more, such as
 // probes and variables, which cost the stock scheduler memory and the plugin nothing.
 func newShape(options ...pods.Option) *shape {
-	pod := pods.New("", append(options, pods.Label("app", "bench"), pods.Label("pod-template-hash", "7c9d5b6f48"))...)
+	pod := pods.New("", append(options, pods.Label("app", "bench"))...)
+	hash := string(pod.UID[:8])
+	pod.Labels["pod-template-hash"] = hash
 	pod.CreationTimestamp, pod.Spec.Priority = metav1.Now(), new(int32(0))
-	pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: "bench-7c9d5b6f48", UID: pod.UID, Controller: new(true)}}
+	pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: "bench-" + hash, UID: pod.UID, Controller: new(true)}}
 	for _, taint := range []string{v1.TaintNodeNotReady, v1.TaintNodeUnreachable} {
 		pod.Spec.Tolerations = append(pod.Spec.Tolerations, v1.Toleration{
 			Key: taint, Operator: v1.TolerationOpExists, Effect: v1.TaintEffectNoExecute, TolerationSeconds: new(int64(300)),
@@ -43,6 +46,17 @@ func newShape(options ...pods.Option) *shape {
 	addAllocations(running.InitContainerStatuses, pod.Spec.InitContainers)
 	addAllocations(running.ContainerStatuses, pod.Spec.Containers)
 	return &shape{pod: pod, running: running, demand: numa.Compile(pod)}
+}
+
+// replicaSet returns the pod's owner. The stock profile spreads a pod only if that exists.
+func (s *shape) replicaSet() *appsv1.ReplicaSet {
+	return &appsv1.ReplicaSet{
+		ObjectMeta: metav1.ObjectMeta{Namespace: s.pod.Namespace, Name: s.pod.OwnerReferences[0].Name},
+		Spec: appsv1.ReplicaSetSpec{
+			Selector: &metav1.LabelSelector{MatchLabels: s.pod.Labels},
+			Template: v1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: s.pod.Labels}, Spec: s.pod.Spec},
+		},
+	}
 }
 
 // addAllocations adds what kubelets report from 1.33 on.
@@ -84,6 +98,14 @@ func mixedShapes() (shapes []*shape) {
 			withGPU(cpus),
 			pinned(cpus, cpus<<10, pods.Sidecar("proxy", pods.CPU(1))),
 			pinned(cpus, cpus<<10, pods.Init("fetch", pods.CPU(2)), pods.Sidecar("logs", pods.Amount("cpu", "250m"))))
+	}
+	return shapes
+}
+
+// unlikeShapes returns a round of pods of which no two are equivalent, nor any two of different rounds.
+func unlikeShapes(round int) (shapes []*shape) {
+	for i := range podsPerRound {
+		shapes = append(shapes, pinned(2+2*(i%4), 2<<10+round*podsPerRound+i))
 	}
 	return shapes
 }

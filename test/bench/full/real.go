@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
@@ -52,6 +53,11 @@ func (s *realServer) bindings() <-chan binding { return s.bound }
 
 func (s *realServer) createNode(ctx context.Context, node *v1.Node) error {
 	_, err := s.box.Client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{})
+	return err
+}
+
+func (s *realServer) createReplicaSet(ctx context.Context, set *appsv1.ReplicaSet) error {
+	_, err := s.box.Client.AppsV1().ReplicaSets(set.Namespace).Create(ctx, set, metav1.CreateOptions{})
 	return err
 }
 

@@ -7,22 +7,21 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/prometheus/procfs"
 
 	"github.com/numafit/numafit/internal/sandbox"
+	"github.com/numafit/numafit/internal/sandbox/pods"
 )
-
-const pluginName = "NodeResourceTopologyMatch"
 
 // setup is how a scheduler differs from the shipped one, apart from having no client rate limit.
 type setup struct {
 	// name is its profile's. Where two schedulers follow one cluster, each places its own pods.
-	name          string
-	withoutPlugin bool
+	name string
+	// stock leaves the profile at kube-scheduler's defaults. packsGPUs then has it score by MostAllocated.
+	stock, packsGPUs bool
 	// bin is the folder of another build, if it is not this one.
 	bin    string
 	elects bool
@@ -32,7 +31,7 @@ type setup struct {
 
 // sides returns the baseline and the scheduler under test.
 func sides() [2]setup {
-	return [2]setup{{name: "baseline", withoutPlugin: *against == "", bin: *against}, {name: "tested"}}
+	return [2]setup{{name: "baseline", stock: *against == "", bin: *against}, {name: "tested"}}
 }
 
 type scheduler struct {
@@ -63,14 +62,16 @@ func (c *cluster) runScheduler(s setup) (_ *scheduler, err error) {
 func (s setup) edit(config map[string]any) {
 	connection := config["clientConnection"].(map[string]any)
 	connection["qps"], connection["burst"] = 5000, 5000
-	if !s.withoutPlugin {
+	if !s.stock {
 		return
 	}
-	isPlugin := func(entry any) bool { return entry.(map[string]any)["name"] == pluginName }
-	profile := config["profiles"].([]any)[0].(map[string]any)
-	multiPoint := profile["plugins"].(map[string]any)["multiPoint"].(map[string]any)
-	multiPoint["enabled"] = slices.DeleteFunc(multiPoint["enabled"].([]any), isPlugin)
-	profile["pluginConfig"] = slices.DeleteFunc(profile["pluginConfig"].([]any), isPlugin)
+	type object = map[string]any
+	profile := object{"schedulerName": s.name}
+	if s.packsGPUs {
+		weights := []object{{"name": "cpu", "weight": 1}, {"name": "memory", "weight": 1}, {"name": pods.GPU, "weight": 5}}
+		profile["pluginConfig"] = []object{{"name": "NodeResourcesFit", "args": object{"scoringStrategy": object{"type": "MostAllocated", "resources": weights}}}}
+	}
+	config["profiles"] = []object{profile}
 }
 
 // pair is a baseline and a scheduler under test.

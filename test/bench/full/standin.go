@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,8 +37,8 @@ const maxBacklog = 1 << 16
 // 150,000 pods. It speaks the same protocol, but has only what a scheduler asks
 // for, and checks nothing.
 type standIn struct {
-	nodes, pods, topologies *stream
-	bound                   chan binding
+	nodes, pods, topologies, replicaSets *stream
+	bound                                chan binding
 	// refused has the name of each pod that a scheduler marks as unschedulable.
 	refused chan string
 	lease   lease
@@ -55,7 +56,8 @@ func newStandIn(ctx context.Context, box *sandbox.Cluster) (*standIn, error) {
 		pods:       newStream(v1.SchemeGroupVersion.WithKind("Pod"), &v1.Pod{}, inProtobuf),
 		topologies: newStream(v1alpha2.SchemeGroupVersion.WithKind("NodeResourceTopology"), &v1alpha2.NodeResourceTopology{}, inJSON),
 		bound:      make(chan binding, maxBacklog), refused: make(chan string, maxBacklog), unbound: map[string]*v1.Pod{},
-		passes: make(passStarts),
+		replicaSets: newStream(appsv1.SchemeGroupVersion.WithKind("ReplicaSet"), &appsv1.ReplicaSet{}, inProtobuf),
+		passes:      make(passStarts),
 	}
 	ca, certFile, keyFile := box.TLSFiles()
 	cert, err := tls.LoadX509KeyPair(certFile, keyFile)
@@ -88,7 +90,7 @@ func (s *standIn) routes() http.Handler {
 			streams[path.Join(kind.Group, kind.Version, resource.Resource)] = newStream(kind, empty, inProtobuf)
 		}
 	}
-	streams["v1/nodes"], streams["v1/pods"] = s.nodes, s.pods
+	streams["v1/nodes"], streams["v1/pods"], streams["apps/v1/replicasets"] = s.nodes, s.pods, s.replicaSets
 	streams[path.Join(sandbox.Topologies.GroupVersion().String(), sandbox.Topologies.Resource)] = s.topologies
 	for resource, stream := range streams {
 		mux.Handle("GET /api/"+resource, stream)
@@ -174,6 +176,10 @@ func (s *standIn) bindings() <-chan binding { return s.bound }
 func (s *standIn) createNode(_ context.Context, node *v1.Node) error {
 	node.UID, node.CreationTimestamp = uuid.NewUUID(), metav1.Now()
 	return s.nodes.write(node, false)
+}
+
+func (s *standIn) createReplicaSet(_ context.Context, set *appsv1.ReplicaSet) error {
+	return s.replicaSets.write(set, false)
 }
 
 // putTopology adds the metadata that the real server would.

@@ -56,6 +56,9 @@ func (c *column) text(row string) string {
 func (t table) String() string {
 	var b strings.Builder
 	t = slices.DeleteFunc(slices.Clone(t), func(c *column) bool { return len(c.cells) == 0 })
+	if len(t) == 0 {
+		return ""
+	}
 	line := func(first string, text func(*column) string) {
 		b.WriteString("| " + first + " |")
 		for _, c := range t {
