@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -173,5 +174,21 @@ func TestEachNodeIsCheckedByItsOwnKubeletsRules(t *testing.T) {
 	answer := decode[explain.Report](s, exitYes, "explain", "-f", s.manifest(podLevel)).Pods[0]
 	if answer.Nodes[0].Fits || !answer.Nodes[1].Fits || !strings.Contains(answer.Notes[0], "only kubelets before 1.34 pin") {
 		t.Errorf("want 1.33 to pin the pod and so reject it, and 1.36 to take it: %+v", answer)
+	}
+}
+
+func TestExplainPromisesAZoneOnlyUnderKnownOptions(t *testing.T) {
+	for option, want := range map[string]string{
+		"numa-allocation-strategy=least-allocated": "app  zone 1\n",
+		"numa-allocation-strategy=most-allocated":  "app  zone 0\n",
+		"later=true": "app  somewhere in zones 0,1\n",
+	} {
+		s := &saved{TB: t}
+		n := s.node("n", spec{running: []*v1.Pod{pods.Pinned("first", 2)}})
+		n.Status.NodeInfo.KubeletVersion = "v1.38.0"
+		n.topology.Attributes = append(n.topology.Attributes, v1alpha2.AttributeInfo{Name: "numafit.io/topology-manager-options", Value: option})
+		if r := s.run("explain", "-f", s.manifest(pods.Pinned("next", 2))); !strings.Contains(r.out, want) {
+			t.Errorf("%s: want %q in:\n%s%s", option, want, r.out, r.err)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package nrt
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -18,6 +19,7 @@ const (
 	memoryPolicyStatic = "Static"
 
 	optionMaxZones = "max-allowable-numa-nodes"
+	maxScoreWeight = 100
 
 	// maxUnmodelled bounds the list that goes into logs and messages.
 	maxUnmodelled = 16
@@ -91,11 +93,47 @@ func (s *settings) readTopologyManager(k *Kubelet) {
 		switch name {
 		case "prefer-closest-numa-nodes":
 			s.PreferClosest = s.enabled(name, value)
+		case "numa-allocation-strategy":
+			s.readStrategy(name, value)
+		case "numa-score-weights":
+			var ok bool
+			if s.ScoreWeights, ok = parseScoreWeights(value); !ok {
+				s.unknownOption(name, value)
+			}
 		case optionMaxZones: // It only decides whether the kubelet starts.
 		default:
-			s.unmodelled(name, value, numa.CautionUnknown)
+			s.unknownOption(name, value)
 		}
 	}
+}
+
+func (s *settings) readStrategy(name, value string) {
+	switch strategy := numa.Strategy(value); {
+	case strategy == numa.StrategyMostAllocated || strategy == numa.StrategyLeastAllocated:
+		s.Strategy = cmp.Or(s.Strategy, numa.Strategy(strings.Clone(value))) // An unknown option may have come first.
+	case value != "none":
+		s.unknownOption(name, value)
+	}
+}
+
+// parseScoreWeights reads the value of numa-score-weights, such as cpu=3,nvidia.com/gpu=1.
+func parseScoreWeights(value string) (weights map[string]int, ok bool) {
+	for entry := range strings.SplitSeq(value, ",") {
+		if strings.TrimSpace(entry) == "" {
+			continue
+		}
+		name, number, _ := strings.Cut(entry, "=")
+		name = strings.Clone(strings.TrimSpace(name))
+		weight, err := strconv.Atoi(strings.TrimSpace(number))
+		if _, repeated := weights[name]; err != nil || name == "" || repeated || weight < 0 || weight > maxScoreWeight {
+			return nil, false
+		}
+		if weights == nil {
+			weights = map[string]int{}
+		}
+		weights[name] = weight
+	}
+	return weights, true
 }
 
 func (s *settings) readCPUManager(k *Kubelet) {
@@ -115,13 +153,15 @@ func (s *settings) readCPUManager(k *Kubelet) {
 		case "prefer-align-cpus-by-uncorecache":
 			s.AlignByUncoreCache = s.enabled(name, value)
 		case "strict-cpu-reservation": // It changes only the shared pool.
-		case "align-by-socket", "distribute-cpus-across-cores":
+		case "align-by-socket":
+			s.AlignBySocket = s.enabled(name, value)
+		case "distribute-cpus-across-cores":
 			if s.enabled(name, value) {
 				s.unmodelled(name, "true", numa.CautionCPUs)
 			}
 		default:
 			// Even "false" may differ from the default of an option we have never seen.
-			s.unmodelled(name, value, numa.CautionUnknown)
+			s.unknownOption(name, value)
 		}
 	}
 }
@@ -143,6 +183,12 @@ func (s *settings) enabled(name, value string) bool {
 		s.unmodelled(name, value, numa.CautionUnknown)
 	}
 	return on
+}
+
+// unknownOption notes an option that may draw a pod to any zone that suits it.
+func (s *settings) unknownOption(name, value string) {
+	s.unmodelled(name, value, numa.CautionUnknown)
+	s.Strategy = numa.StrategyUnknown
 }
 
 func (s *settings) unmodelled(name, value string, caution numa.Caution) {

@@ -31,6 +31,7 @@ func TestSettings(t *testing.T) {
 
 func TestUnmodelledSettings(t *testing.T) {
 	cpu := func(o options) Kubelet { return Kubelet{CPUPolicy: "static", CPUOptions: o} }
+	topology := func(o options) Kubelet { return Kubelet{TopologyPolicy: "restricted", TopologyOptions: o} }
 	gates := func(g map[string]bool) Kubelet { return Kubelet{MemoryPolicy: "Static", FeatureGates: g} }
 	for _, tc := range []struct {
 		name    string
@@ -38,11 +39,14 @@ func TestUnmodelledSettings(t *testing.T) {
 		want    []string
 	}{
 		{"the defaults", Kubelet{}, nil},
-		{"alpha options", cpu(options{"distribute-cpus-across-cores": "1", "align-by-socket": "true"}), []string{"align-by-socket=true", "distribute-cpus-across-cores=true"}},
+		{"alpha options", cpu(options{"distribute-cpus-across-cores": "1", "align-by-socket": "true"}), []string{"distribute-cpus-across-cores=true"}},
 		{"an alpha option that is off", cpu(options{"align-by-socket": "false"}), nil},
 		{"an unknown option", cpu(options{"later": "false"}), []string{"later=false"}},
 		{"a value that is no boolean", cpu(options{"full-pcpus-only": "yes"}), []string{"full-pcpus-only=yes"}},
-		{"an unknown topology option", Kubelet{TopologyPolicy: "restricted", TopologyOptions: options{"later": "1"}}, []string{"later=1"}},
+		{"a strategy", topology(options{"numa-allocation-strategy": "none", "numa-score-weights": " cpu = 3,,"}), nil},
+		{"an unknown strategy", topology(options{"numa-allocation-strategy": "unknown"}), []string{"numa-allocation-strategy=unknown"}},
+		{"a weight out of range", topology(options{"numa-score-weights": "cpu=101"}), []string{"numa-score-weights=cpu=101"}},
+		{"an unknown topology option", topology(options{"later": "1"}), []string{"later=1"}},
 		{"options of managers that are off", Kubelet{CPUOptions: options{"later": "1"}, TopologyOptions: options{"later": "1"}}, nil},
 		{"unknown policies", Kubelet{TopologyPolicy: "a", TopologyScope: "b", CPUPolicy: "c", MemoryPolicy: "d"},
 			[]string{"cpuManagerPolicy=c", "memoryManagerPolicy=d", "topologyManagerPolicy=a", "topologyManagerScope=b"}},

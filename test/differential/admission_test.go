@@ -21,6 +21,7 @@ func TestModelMatchesKubelet(t *testing.T) {
 	covered := coverage{}
 	check(t, 250, 13_000, func(t *rapid.T) {
 		node := gen.WithZonelessDevices(t, gen.Nodes().Draw(t, "node"))
+		node = gen.WithAlphaOptions(t, node, numa.DefaultMinor)
 		drive(t, newTwin(t, node.Machine, node.Config), node, covered)
 	})
 	t.Log("\n" + covered.String())
@@ -113,6 +114,8 @@ func (c coverage) admission(tw *twin, pod *v1.Pod) {
 		}
 	}
 	c[fmt.Sprint("zones: ", tw.seen.Machine.NumZones())]++
+	c.count("strategy: admissions", config.TopologyOptions["numa-allocation-strategy"] != "")
+	c.count("strategy: several outcomes without devices", len(v.Outcomes) > 1 && len(tw.Machine().Devices) == 0)
 	c.count("devices: a random pick", v.Random)
 	c.count("devices: refused on some picks only", !v.Admitted() && len(v.Outcomes) > 0)
 	c.count("devices: too many picks to list", v.Partial)
@@ -138,7 +141,7 @@ func required(version numa.Version) []string {
 		"step: removal", "step: container start", "step: device health",
 		"manager: CPU none", "manager: CPU static", "manager: memory None", "manager: memory Static",
 		"option: prefer-closest-numa-nodes", "option: full-pcpus-only", "option: strict-cpu-reservation",
-		"option: distribute-cpus-across-numa", "option: prefer-align-cpus-by-uncorecache",
+		"option: distribute-cpus-across-numa", "option: prefer-align-cpus-by-uncorecache", "option: align-by-socket",
 		"devices: an empty topology", "devices: zone -1",
 		"devices: a random pick", "pod: pod-level resources", "pod: temporary memory", "pod: a sidecar",
 		"pod: a panic on a size of hugepages", "pod: a memory group of several zones", "alignment: split", "alignment: restricted", "alignment: single-numa-node",
@@ -161,7 +164,7 @@ func required(version numa.Version) []string {
 	case features.PinsPodLevel:
 		names = append(names, "rule: no_memory_request")
 	case features.OutOfResourceReasons:
-		names = append(names, "reason: OutOfcpu", "reason: OutOfmemory")
+		names = append(names, "reason: OutOfcpu", "reason: OutOfmemory", "option: numa-allocation-strategy", "option: numa-score-weights")
 	case version != numa.Version{}: // The linked kubelet's gates cannot be changed.
 		names = append(names, "rule: pod_level_off")
 	}

@@ -2,7 +2,6 @@ package differential
 
 import (
 	"fmt"
-	"maps"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -12,7 +11,7 @@ import (
 	"github.com/numafit/numafit/test/differential/gen"
 )
 
-// TestCautiousVerdictsAreSafe turns on the alpha CPU options, which the model
+// TestCautiousVerdictsAreSafe turns on distribute-cpus-across-cores, which the model
 // does not follow, and chains its predictions as the cache does for assumed
 // pods. Whatever it admits, the kubelet must admit.
 func TestCautiousVerdictsAreSafe(t *testing.T) {
@@ -51,14 +50,7 @@ func withAlphaOption(t *rapid.T, node gen.Node) gen.Node {
 		t.Skip("no CPU manager")
 	}
 	c.FeatureGates = map[string]bool{"CPUManagerPolicyAlphaOptions": true}
-	if c.TopologyPolicy != kubelet.PolicySingleNUMANode && rapid.Bool().Draw(t, "by socket") {
-		c.CPUOptions = maps.Clone(c.CPUOptions)
-		c.CPUOptions["align-by-socket"] = "true"
-		// With both, the kubelet can loop for ever in cases that the model does not know.
-		delete(c.CPUOptions, "distribute-cpus-across-numa")
-	} else {
-		c.CPUOptions = map[string]string{"distribute-cpus-across-cores": "true"}
-	}
+	c.CPUOptions = map[string]string{"distribute-cpus-across-cores": "true"}
 	return node
 }
 

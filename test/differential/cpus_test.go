@@ -7,6 +7,9 @@ import (
 	"github.com/go-logr/logr"
 	cadvisor "github.com/google/cadvisor/lib/model"
 	v1 "k8s.io/api/core/v1"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	featuretesting "k8s.io/component-base/featuregate/testing"
+	"k8s.io/kubernetes/pkg/features"
 	"k8s.io/kubernetes/pkg/kubelet/cm/cpumanager"
 	"k8s.io/kubernetes/pkg/kubelet/cm/cpumanager/state"
 	"k8s.io/kubernetes/pkg/kubelet/cm/cpumanager/topology"
@@ -23,13 +26,14 @@ import (
 // policy, on layouts and free sets that a sandbox node cannot have: cores of
 // mixed sizes, several sockets in a zone, caches across zones.
 func TestCPUChoiceMatchesKubelet(t *testing.T) {
+	featuretesting.SetFeatureGateDuringTest(t, utilfeature.DefaultFeatureGate, features.CPUManagerPolicyAlphaOptions, true)
 	check(t, 1500, 100_000, func(t *rapid.T) {
 		c := drawCPUCase(t)
 		reserved := cpuset.New(c.taken.List()[0])
 		m, v := c.predict(t, numa.Features{}, reserved)
 		layout, options, free, pod := c.layout, c.options, c.free(), c.pod
 
-		policy, err := cpumanager.NewStaticPolicy(logr.Discard(), layout, 1, reserved, topologymanager.NewFakeManager(logr.Discard()), options)
+		policy, err := cpumanager.NewStaticPolicy(logr.Discard(), layout, 1, reserved, topologymanager.NewFakeManagerWithPolicy(logr.Discard(), topologymanager.NewNonePolicy()), options)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -76,6 +80,9 @@ func drawCPUCase(t *rapid.T) *cpuCase {
 	if draw(t, "full cores", 3) == 2 {
 		enable("full-pcpus-only", &c.settings.FullPCPUsOnly)
 	}
+	if c.layout.NumSockets <= c.layout.NumNUMANodes && draw(t, "by socket", 3) == 2 {
+		enable("align-by-socket", &c.settings.AlignBySocket)
+	}
 	cpus := c.layout.NumCPUs
 	c.taken = cpuset.New(rapid.SliceOfN(rapid.IntRange(0, cpus-1), 1, 1+cpus/2).Draw(t, "taken")...)
 	c.pod = pods.Pinned("pod", 1+draw(t, "CPUs", c.free().Size()+1))
@@ -83,8 +90,8 @@ func drawCPUCase(t *rapid.T) *cpuCase {
 }
 
 // predict returns the model's verdict, given which of the taken CPUs are reserved ones.
-func (c *cpuCase) predict(t *rapid.T, features numa.Features, reserved cpuset.CPUSet) (*numa.Machine, *numa.Verdict) {
-	c.settings.Features = features
+func (c *cpuCase) predict(t *rapid.T, rules numa.Features, reserved cpuset.CPUSet) (*numa.Machine, *numa.Verdict) {
+	c.settings.Features = rules
 	m, err := numa.NewMachine(specOf(c.layout, c.settings, reserved))
 	if err != nil {
 		t.Fatal(err)

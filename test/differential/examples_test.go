@@ -2,6 +2,8 @@ package differential
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -79,6 +81,18 @@ func examples() []example {
 			want: map[int]string{32: "8-11", 38: "2-3,8-9"}},
 		{name: "more GPUs from DRA than the plugin has", node: small(none, gpus(1, 1)), pod: pod{app(gpu(3)), gpusByDRA},
 			want: map[int]string{32: unexpected, 36: ""}},
+		{name: "GPUs in two zones of a socket", node: zones(4, 4, 4, 4).with(restricted, inPairs, gpus(1, 1, 1, 1), bySocket),
+			pod: pod{app(cpu(4), gpu(2))}, want: map[int]string{32: "5-8"}},
+		{name: "GPUs in two sockets", node: zones(4, 4, 4, 4).with(restricted, inPairs, gpus(0, 1, 1, 0), bySocket),
+			pod: pod{app(cpu(4), gpu(2))}, want: map[int]string{32: affinity}},
+		{name: "an even split within a socket", node: zones(7, 8, 8, 8).with(none, spread, bySocket, inPairs, free(3, 8, 7, 2)),
+			pod: pod{app(cpu(10))}, want: map[int]string{32: "8-12,17-21", 37: "5-14"}},
+		{name: "the least allocated zone", node: small(strategy("least-allocated", "")), running: []pod{{app(cpu(2))}},
+			pod: pod{app(cpu(2))}, want: map[int]string{38: "8-9"}},
+		{name: "the most allocated zone", node: small(strategy("most-allocated", "")), running: []pod{{app(cpu(7))}},
+			pod: pod{app(cpu(1))}, want: map[int]string{38: "15"}},
+		{name: "a weight for the GPUs alone", node: small(gpus(2, 2), strategy("least-allocated", pods.GPU+"=1")), running: []pod{{app(cpu(2))}},
+			pod: pod{app(cpu(2), gpu(1))}, want: map[int]string{38: "4-5"}},
 		{name: "too few CPUs", node: small(none), pod: pod{app(cpu(15))}, want: map[int]string{32: unexpected, 38: "OutOfcpu"}},
 		{name: "too little memory", node: small(none, staticMemory(16)), pod: pod{app(halfCPU, memory("33Gi"))},
 			want: map[int]string{32: unexpected, 38: "OutOfmemory"}},
@@ -90,6 +104,9 @@ func TestExamplesOfVersions(t *testing.T) { checkExamples(t, newTwin, numa.Versi
 func checkExamples(t *testing.T, start starter, version numa.Version) {
 	for _, e := range examples() {
 		t.Run(e.name, func(t *testing.T) {
+			if slices.Min(slices.Collect(maps.Keys(e.want))) > version.Rules().Minor {
+				t.Skip("the version lacks the option")
+			}
 			tw := e.node.startWith(t, start)
 			tw.splitsEnd = true
 			for i, options := range e.running {

@@ -82,7 +82,7 @@ func (a *answer) dependsOn(t testingT, m *numa.Machine, s *numa.State) (features
 	return features
 }
 
-// recorder keeps the first answers of a run, and after those the ones that depend on a feature.
+// recorder keeps the first answers of a run, and after those the ones that depend on a feature or have a strategy.
 type recorder struct {
 	answers   []answer
 	byFeature map[string]int
@@ -127,7 +127,11 @@ func (r *recorder) ask(tw *twin, pod *v1.Pod) (answered func(kubelet.Result)) {
 			a.Holds = describeHoldings(before.Machine, &held.Holding, &held.Temporary)
 		}
 		keep := len(r.answers) < firstAnswers
-		for _, feature := range a.dependsOn(tw.t, before.Machine, &before.State) {
+		features := a.dependsOn(tw.t, before.Machine, &before.State)
+		if s := before.Machine.Settings(); s.Strategy != numa.StrategyNone && result.Admit {
+			features = append(features, fmt.Sprint(s.Strategy, s.Policy))
+		}
+		for _, feature := range features {
 			r.byFeature[feature]++
 			keep = keep || r.byFeature[feature] <= answersPerFeature
 		}

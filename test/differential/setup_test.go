@@ -2,6 +2,7 @@ package differential
 
 import (
 	"fmt"
+	"maps"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -48,6 +49,19 @@ func fullCores(s *setup) { s.config.CPUOptions = map[string]string{"full-pcpus-o
 
 func cpuOption(name string) option {
 	return func(s *setup) { s.config.CPUOptions = map[string]string{name: "true"} }
+}
+
+// bySocket comes after the other CPU options.
+func bySocket(s *setup) {
+	s.config.CPUOptions = maps.Collect(maps.All(s.config.CPUOptions))
+	s.config.CPUOptions["align-by-socket"], s.config.FeatureGates = "true", map[string]bool{"CPUManagerPolicyAlphaOptions": true}
+}
+
+func strategy(name, weights string) option {
+	return func(s *setup) {
+		s.config.TopologyOptions = map[string]string{"numa-allocation-strategy": name, "numa-score-weights": weights}
+		s.config.FeatureGates = map[string]bool{"TopologyManagerPolicyAlphaOptions": true}
+	}
 }
 
 func closest(s *setup) {

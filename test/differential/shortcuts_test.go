@@ -19,18 +19,19 @@ import (
 
 // TestShortcutsKeepTheirPromises applies each class of version's rules to the linked kubelet's states.
 func TestShortcutsKeepTheirPromises(t *testing.T) {
-	checkShortcuts(t, newTwin, 60, 3000, "1.33", "1.35", "1.36", "1.37", "1.38")
+	checkShortcuts(t, newTwin, numa.DefaultMinor, 60, 3000, "1.33", "1.35", "1.36", "1.37", "1.38")
 }
 
 func TestOracleShortcuts(t *testing.T) {
 	o := startOracle(t)
-	checkShortcuts(t, o.newTwin, *oracleAdmissions/100, 3000, o.version.String())
+	checkShortcuts(t, o.newTwin, o.version.Minor, *oracleAdmissions/100, 3000, o.version.String())
 }
 
-func checkShortcuts(t *testing.T, start starter, quick, long int, versions ...string) {
+func checkShortcuts(t *testing.T, start starter, minor, quick, long int, versions ...string) {
 	covered := coverage{}
 	check(t, quick, long, func(t *rapid.T) {
 		node := gen.WithZonelessDevices(t, gen.Nodes().Draw(t, "node"))
+		node = gen.WithAlphaOptions(t, node, minor)
 		tw := start(t, node.Machine, node.Config)
 		for i := range 8 {
 			var probes []*numa.Demand
@@ -68,7 +69,10 @@ func checkAnywhere(t *rapid.T, s *nrt.Snapshot, d *numa.Demand) {
 		return
 	}
 	for _, o := range best.Outcomes {
-		if !slices.ContainsFunc(anywhere.Outcomes, func(a numa.Outcome) bool { return a.State.Equal(&o.State) }) {
+		same := func(a numa.Outcome) bool {
+			return a.State.Equal(&o.State) || a.State.Unsure() && a.Holding.Equal(&o.Holding)
+		}
+		if !slices.ContainsFunc(anywhere.Outcomes, same) {
 			t.Fatalf("%s: AdmitAnywhere lacks the kubelet's own placement %+v", s.Machine.Settings().Version, o.Containers)
 		}
 	}

@@ -43,6 +43,7 @@ func TestOracleAdmissions(t *testing.T) {
 		check(t, 100, 100, func(t *rapid.T) {
 			node := gen.WithZonelessDevices(t, gen.Nodes().Draw(t, "node"))
 			node.Config.FeatureGates = drawGates(t, o.version)
+			node = gen.WithAlphaOptions(t, node, o.version.Minor)
 			drive(t, start(t, node.Machine, node.Config), node, covered)
 		})
 	}

@@ -35,6 +35,8 @@ type Node struct {
 type Placement struct {
 	Container string `json:"container"`
 	Zones     []int  `json:"zones"`
+	// Uncertain is set if the container gets only some of them, and which is up to the kubelet.
+	Uncertain bool `json:"uncertain,omitempty"`
 }
 
 func (e *explainer) answer(pod *placement.Pod, node *placement.Node) Node {
@@ -83,7 +85,7 @@ func askedOf(zones []nodes.Zone, m *numa.Machine, d *numa.Demand) []nodes.Zone {
 	return zones
 }
 
-// place returns each container's zones. The kubelet picks devices at random, so these
+// place returns each container's zones. Where the kubelet has a choice that cannot be foreseen, these
 // are the zones of all its picks together, with the worst alignment among them.
 func place(v *fit.NodeView, d *numa.Demand) (placements []Placement, alignment string) {
 	var admission numa.Verdict
@@ -98,7 +100,8 @@ func place(v *fit.NodeView, d *numa.Demand) (placements []Placement, alignment s
 		for _, o := range admission.Outcomes {
 			zones, worst = zones|o.Containers[i].Zones, min(worst, o.Alignment)
 		}
-		placements = append(placements, Placement{Container: c.Name, Zones: nodes.ZoneIDs(m, zones)})
+		uncertain := slices.ContainsFunc(admission.Outcomes, func(o numa.Outcome) bool { return o.Containers[i].Zones != zones })
+		placements = append(placements, Placement{Container: c.Name, Zones: nodes.ZoneIDs(m, zones), Uncertain: uncertain})
 	}
 	return placements, worst.String()
 }

@@ -133,6 +133,9 @@ func (p printer) fitting(names string, like []Node) {
 		if len(placement.Zones) > 0 {
 			where = term.Zones(placement.Zones)
 		}
+		if placement.Uncertain {
+			where = "somewhere in " + where
+		}
 		rows = append(rows, []string{placement.Container, where})
 	}
 	p.Table("    ", append(rows, n.claimRows()...))

@@ -6,7 +6,10 @@ package nodes
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -162,6 +165,7 @@ func KubeletOf(s numa.Settings) *Kubelet {
 		StaticCPU: s.StaticCPU, StaticMemory: s.StaticMemory, Unmodelled: s.Unmodelled,
 	}
 	for name, on := range map[string]bool{
+		"align-by-socket":                  s.AlignBySocket,
 		"distribute-cpus-across-numa":      s.DistributeAcrossNUMA,
 		"full-pcpus-only":                  s.FullPCPUsOnly,
 		"prefer-align-cpus-by-uncorecache": s.AlignByUncoreCache,
@@ -169,6 +173,16 @@ func KubeletOf(s numa.Settings) *Kubelet {
 	} {
 		if on {
 			k.Options = append(k.Options, name)
+		}
+	}
+	if s.Strategy != numa.StrategyNone && s.Strategy != numa.StrategyUnknown {
+		k.Options = append(k.Options, "numa-allocation-strategy="+string(s.Strategy))
+		var weights []string
+		for _, name := range slices.Sorted(maps.Keys(s.ScoreWeights)) {
+			weights = append(weights, fmt.Sprintf("%s=%d", name, s.ScoreWeights[name]))
+		}
+		if len(weights) > 0 {
+			k.Options = append(k.Options, "numa-score-weights="+strings.Join(weights, ","))
 		}
 	}
 	slices.Sort(k.Options)

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"reflect"
@@ -39,6 +40,8 @@ func option(field func(*numa.Settings) *bool) setting {
 // reservedCPUs is the one setting that changes a machine's CPUs instead of its Settings.
 const reservedCPUs = "reservedSystemCPUs"
 
+const strategyOption = "topologyManagerPolicyOptions.numa-allocation-strategy"
+
 // cpuList allows four digits in an ID, since parsing a range lists every CPU in it.
 var cpuList = regexp.MustCompile(`^\d{1,4}([,-]\d{1,4})*$`)
 
@@ -51,7 +54,13 @@ var settings = map[string]setting{
 	"topologyManagerScope": {[]string{"container", "pod"}, func(s *numa.Settings, value string) { s.Scope = numa.Scope(value) }},
 	"cpuManagerPolicy":     {[]string{"none", "static"}, func(s *numa.Settings, value string) { s.StaticCPU = value == "static" }},
 	"memoryManagerPolicy":  {[]string{"None", "Static"}, func(s *numa.Settings, value string) { s.StaticMemory = value == "Static" }},
+	strategyOption: {[]string{"none", "least-allocated", "most-allocated"}, func(s *numa.Settings, value string) {
+		if s.Strategy != numa.StrategyUnknown {
+			s.Strategy = numa.Strategy(strings.TrimPrefix(value, "none"))
+		}
+	}},
 
+	"cpuManagerPolicyOptions.align-by-socket":                  option(func(s *numa.Settings) *bool { return &s.AlignBySocket }),
 	"topologyManagerPolicyOptions.prefer-closest-numa-nodes":   option(func(s *numa.Settings) *bool { return &s.PreferClosest }),
 	"cpuManagerPolicyOptions.full-pcpus-only":                  option(func(s *numa.Settings) *bool { return &s.FullPCPUsOnly }),
 	"cpuManagerPolicyOptions.distribute-cpus-across-numa":      option(func(s *numa.Settings) *bool { return &s.DistributeAcrossNUMA }),
@@ -95,6 +104,12 @@ func (c KubeletChange) applyTo(d *draft) error {
 	before, after := d.spec.Settings, &d.spec.Settings
 	for name, value := range c {
 		settings[name].apply(after, value)
+	}
+	if after.StaticCPU && after.AlignBySocket && after.Policy == numa.PolicySingleNUMANode {
+		return errors.New("its kubelet would not start with both align-by-socket and single-numa-node")
+	}
+	if after.Strategy != before.Strategy && after.Version.Rules().Minor < 38 {
+		d.supposed = append(d.supposed, "numa-allocation-strategy needs an upgrade of the kubelet to 1.38")
 	}
 	if after.StaticMemory && !before.StaticMemory {
 		if err := d.addMemory(); err != nil {

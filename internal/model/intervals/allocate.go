@@ -81,11 +81,12 @@ func (x *Explorer) allocateDevices(req numa.MachineRequest, isInit bool) bool {
 }
 
 func (x *Explorer) allocateCPUs(req numa.MachineRequest, isInit bool) CaseResult {
-	hinted, all := x.gaugeOf(req, x.hint.Zones), x.gaugeOf(req, x.all)
+	first, whole := x.pod.CPUZones(x.hint.Zones)
+	hinted, all := x.gaugeOf(req, first), x.gaugeOf(req, x.all)
 	if x.settings.FullPCPUsOnly && !x.hasWholeCores(all, req.Amount) {
 		return CaseRejected
 	}
-	if x.cpusAreUnmodelled(all) {
+	if !whole || x.cpusAreUnmodelled(all) {
 		return CaseUnknown
 	}
 	g := grant{gauge: hinted, amount: req.Amount, lent: isInit}
@@ -110,6 +111,7 @@ func (x *Explorer) allocateCPUs(req numa.MachineRequest, isInit bool) CaseResult
 
 // cpusAreUnmodelled mirrors its namesake in package numa.
 func (x *Explorer) cpusAreUnmodelled(all gauge) bool {
+	x.now.unsure = x.now.unsure || x.anywhere && x.pod.ScattersCPUs(x.hint)
 	if !x.settings.Caution.Includes(numa.CautionCPUs) {
 		return false
 	}

@@ -67,6 +67,8 @@ func (x *Explorer) chooseHint(unit int) CaseResult {
 			zones = x.preferredMask()
 		}
 		switch {
+		case zones == 0 && policy == numa.PolicyBestEffort && x.settings.Strategy != numa.StrategyNone:
+			return CaseUnknown
 		case zones == 0 && policy == numa.PolicyBestEffort:
 			x.hint.Zones = x.fallbackMask()
 		case zones == 0:
@@ -90,12 +92,42 @@ func (x *Explorer) preferredMask() numa.Mask {
 	if len(x.providers) == 0 {
 		return x.all
 	}
-	width := x.providers[0].width
-	if slices.ContainsFunc(x.providers, func(r provider) bool { return r.width != width }) ||
-		width == 0 || width > 1 && x.settings.Policy == numa.PolicySingleNUMANode {
-		return 0
+	narrowest, widest, sockets := x.preferredWidths()
+	accepts := func(zones numa.Mask) bool { return sockets.Allows(zones) && x.isCommonHint(zones) }
+	for width := narrowest; width <= widest; width++ {
+		if zones := x.firstMask(x.commonZones(), width, x.pod.PrefersClosest(), accepts); zones != 0 {
+			return x.breakTie(zones, accepts)
+		}
 	}
-	return x.firstMask(x.commonZones(), width, x.pod.PrefersClosest(), func(zones numa.Mask) bool { return x.isCommonHint(zones) })
+	return 0
+}
+
+// preferredWidths mirrors its namesake in package numa.
+func (x *Explorer) preferredWidths() (narrowest, widest int, sockets numa.SocketRule) {
+	narrowest, widest = 1, x.numZones
+	if x.settings.Policy == numa.PolicySingleNUMANode {
+		widest = 1
+	}
+	sockets = x.pod.SocketRule(x.providers[0].width) // CPUs come first.
+	for i := range x.providers {
+		narrowest = max(narrowest, x.providers[i].width)
+		if i > 0 || !sockets.Widens() {
+			widest = min(widest, x.providers[i].width)
+		}
+	}
+	return narrowest, widest, sockets
+}
+
+// breakTie opens a case for each accepted mask that is as good as the first. A strategy
+// goes by how full the zones are, which bounds seldom tell.
+func (x *Explorer) breakTie(first numa.Mask, accepts func(numa.Mask) bool) numa.Mask {
+	if x.settings.Strategy == numa.StrategyNone {
+		return first
+	}
+	return cmp.Or(x.ascend(0, x.commonZones(), first.Count(), func(zones numa.Mask) bool {
+		ties := !x.pod.PrefersClosest() || x.machine.MeanDistance(zones) == x.machine.MeanDistance(first)
+		return zones > first && ties && accepts(zones) && x.decide()
+	}), first)
 }
 
 // anyHint opens a case for each other mask that numa.Machine.AdmitAnywhere would follow.
@@ -106,13 +138,13 @@ func (x *Explorer) anyHint() (zones numa.Mask) {
 	if len(x.providers) == 0 {
 		return 0
 	}
-	narrowest, widest := max(x.providers[0].width, 1), x.providers[0].width
+	narrowest, widest, sockets := x.preferredWidths()
 	if x.settings.Policy == numa.PolicyNone || x.settings.Policy == numa.PolicyBestEffort {
-		narrowest, widest = 1, x.numZones
+		narrowest, widest, sockets = 1, x.numZones, numa.SocketRule{}
 	}
 	for width := narrowest; width <= widest && zones == 0; width++ {
 		zones = x.firstMask(x.commonZones(), width, false, func(zones numa.Mask) bool {
-			return zones != x.hint.Zones && x.isCommonHint(zones) && x.decide()
+			return zones != x.hint.Zones && sockets.Allows(zones) && x.isCommonHint(zones) && x.decide()
 		})
 	}
 	return zones

@@ -40,7 +40,7 @@ func (m *Machine) Admit(s *State, d *Demand, v *Verdict) {
 
 // admit is the topology manager's loop. It is greedy: a container's resources
 // are allocated before the next one is looked at, and nothing is ever undone.
-// Each step runs on every branch: there is one for each random pick of devices so far.
+// Each step runs on every branch: there is one for each random choice of the kubelet so far.
 func (a *admission) admit() {
 	// 1. Some pods are refused before any container is looked at.
 	if refusal := a.refusalUpFront(&a.branches[0].State, a.anywhere); refusal.Rule != RuleNone {
@@ -106,6 +106,19 @@ func (a *admission) chooseHints(unit int) {
 			refusal = refuse(RuleUnmodelled, unit)
 		}
 		a.keepUnless(refusal, br)
+		if refusal.Rule == RuleNone {
+			a.forkOn(br, a.rivals)
+			a.verdict.Random = a.verdict.Random || len(a.rivals) > 0
+		}
+	}
+}
+
+// forkOn adds a copy of br for each of the masks other than its own hint.
+func (a *admission) forkOn(br *branch, masks []Mask) {
+	for _, zones := range masks {
+		if zones != br.hint.Zones && !a.Work.Exhausted() {
+			a.fork(br).hint.Zones = zones
+		}
 	}
 }
 

@@ -72,7 +72,7 @@ func TestAlignment(t *testing.T) {
 }
 
 func TestCaution(t *testing.T) {
-	const bySocket, gate, unknown = CautionCPUs, CautionPodLevel, CautionUnknown
+	const cpus, gate, unknown = CautionCPUs, CautionPodLevel, CautionUnknown
 	small, onlyGPU, podLevel := podOf(pinned(2)), podOf(limits(gpuName, 1)), edited(podOf(pinned(2)), withPodLevel)
 	for _, c := range []struct {
 		name    string
@@ -84,10 +84,10 @@ func TestCaution(t *testing.T) {
 	}{
 		{"the gate leaves other pods alone", gate, PolicyRestricted, []*v1.Pod{small}, small, RuleNone},
 		{"the gate may pin a pod with pod-level resources", gate, PolicyRestricted, nil, podLevel, RuleUnmodelled},
-		{"a CPU option does not", bySocket, PolicyRestricted, nil, podLevel, RuleNone},
-		{"the first pinned pod is safe", bySocket, PolicyRestricted, nil, small, RuleNone},
-		{"the next waits, as the first may be in either zone", bySocket, PolicyRestricted, []*v1.Pod{small}, small, RuleUnmodelled},
-		{"unless it has no CPUs of its own", bySocket, PolicyRestricted, []*v1.Pod{small}, onlyGPU, RuleNone},
+		{"a CPU option does not", cpus, PolicyRestricted, nil, podLevel, RuleNone},
+		{"the first pinned pod is safe", cpus, PolicyRestricted, nil, small, RuleNone},
+		{"the next waits, as the first may be in either zone", cpus, PolicyRestricted, []*v1.Pod{small}, small, RuleUnmodelled},
+		{"unless it has no CPUs of its own", cpus, PolicyRestricted, []*v1.Pod{small}, onlyGPU, RuleNone},
 		{"a single zone's count is sure whatever the IDs", CautionCPUs, PolicySingleNUMANode, []*v1.Pod{small}, small, RuleNone},
 		{"an unknown setting admits one pod", unknown, PolicySingleNUMANode, nil, small, RuleNone},
 		{"and no second", unknown, PolicySingleNUMANode, []*v1.Pod{small}, onlyGPU, RuleUnmodelled},
@@ -101,6 +101,28 @@ func TestCaution(t *testing.T) {
 		if got := admit(m, after(t, m, c.before...), c.pod).Refusal.Rule; got != c.want {
 			t.Errorf("%s: got %s, want %s", c.name, got, c.want)
 		}
+	}
+}
+
+func TestUnknownOptionPromisesNoZone(t *testing.T) {
+	spec := counted(PolicySingleNUMANode, 8, 4)
+	spec.Settings.Unmodelled, spec.Settings.Strategy = []string{"later=true"}, StrategyUnknown
+	m := newMachine(t, spec)
+	if v := admit(m, after(t, m), podOf(pinned(2))); !v.Admitted() || len(v.Outcomes) != 2 {
+		t.Errorf("got %s and %d outcomes, want one in each zone", v.Refusal.Rule, len(v.Outcomes))
+	}
+	tied := podOf(pinned(6))
+	tied.Spec.InitContainers = podOf(pinned(1)).Spec.Containers
+	if got := admit(m, after(t, m), tied).Refusal.Rule; got != RuleUnmodelled {
+		t.Errorf("a pod that fits only if its init container goes to zone 0: got %s", got)
+	}
+}
+
+func TestAlignBySocketNeedsTheSockets(t *testing.T) {
+	spec := counted(PolicyRestricted, 4, 4)
+	spec.Settings.AlignBySocket = true
+	if s := newMachine(t, spec).Settings(); s.AlignBySocket || s.Caution != CautionCPUs {
+		t.Errorf("with counts only, the settings are %+v", s)
 	}
 }
 

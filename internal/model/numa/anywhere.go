@@ -23,11 +23,8 @@ func (m *Machine) AdmitAnywhere(s *State, d *Demand, v *Verdict) {
 func (a *admission) forkOnHints(br *branch, unit int) {
 	refusal := a.chooseHint(br, unit)
 	if refusal.Rule == RuleNone {
-		for _, h := range a.otherHints(br) {
-			if h != br.hint.Zones && !a.Work.Exhausted() {
-				a.fork(br).hint.Zones = h
-			}
-		}
+		a.forkOn(br, a.rivals)
+		a.forkOn(br, a.otherHints(br))
 	}
 	a.keepUnless(refusal, br)
 }
@@ -37,12 +34,12 @@ func (a *admission) otherHints(br *branch) []Mask {
 	if len(a.providers) == 0 {
 		return nil
 	}
-	narrowest, widest := a.providers[0].width, a.providers[0].width
+	narrowest, widest, sockets := a.preferredWidths(a.providers)
 	if a.settings.Policy == PolicyNone || a.settings.Policy == PolicyBestEffort {
-		narrowest, widest = 1, a.NumZones()
+		narrowest, widest, sockets = 1, a.NumZones(), SocketRule{}
 	}
 	a.search.start(false)
-	a.search.collect = true
+	a.search.collect, a.search.sockets = true, sockets
 	for width := narrowest; width <= widest; width++ {
 		a.searchCommonHints(a.providers, width)
 	}

@@ -11,7 +11,7 @@ const (
 )
 
 // branch is one way that an admission has gone so far. There is a single branch until
-// the kubelet has a choice of devices.
+// the kubelet has a choice of devices or of hints.
 type branch struct {
 	// Until the branch is finished, its holdings are neither trimmed nor sorted,
 	// and heldDevices stands in for Holding.devices.
@@ -75,6 +75,9 @@ type admission struct {
 
 	providers []providerHints
 	zoneRows  []int64 // storage for the providers' rows
+
+	ties, rivals []Mask
+	replay       mergeReplay
 
 	cpuPicker, zonePicker cpuPicker
 	cpuSpreader           cpuSpreader
@@ -198,6 +201,9 @@ func (a *admission) finish() {
 	if !a.Work.Bill() {
 		v.Refusal = refuse(RuleTooComplex, WholePod)
 		return
+	}
+	if a.settings.Strategy == StrategyUnknown && !v.Admitted() && len(a.branches) > 0 {
+		v.Refusal = refuse(RuleUnmodelled, WholePod)
 	}
 	for _, br := range a.branches {
 		if a.cpus != nil {

@@ -30,14 +30,18 @@ func (m *Machine) podLevelIsUnmodelled(d *Demand) bool {
 // HintIsUnmodelled reports whether an unmodelled setting could lead the kubelet to
 // another hint than h, which was merged from so many providers. unsure is that of the state.
 func (o *Outline) HintIsUnmodelled(h Hint, providers int, unsure bool) bool {
-	// align-by-socket prefers more masks, so where no mask suits all resources it can change the fallback.
-	return o.cautious(CautionCPUs) && o.Requested.CPUs.Amount > 0 &&
-		(unsure || o.settings.Policy == PolicyBestEffort && !h.Preferred && providers > 1)
+	if o.Requested.CPUs.Amount == 0 {
+		return false
+	}
+	// An option may prefer more masks, so where no mask suits all resources it can change the fallback.
+	fallsBack := o.settings.Policy == PolicyBestEffort && !h.Preferred && providers > 1
+	return o.cautious(CautionCPUs) && (unsure || fallsBack) || o.settings.AlignBySocket && unsure
 }
 
 // cpusAreUnmodelled reports whether an unmodelled setting could make the next CPU
 // allocation fail. It marks the state unsure if the setting could change the zones' counts.
 func (a *admission) cpusAreUnmodelled(br *branch) bool {
+	br.State.unsure = br.State.unsure || a.anywhere && a.ScattersCPUs(br.hint)
 	if !a.cautious(CautionCPUs) {
 		return false
 	}

@@ -23,7 +23,7 @@ func (a *admission) allocateCPUs(br *branch, container int) Refusal {
 	// that are passed over stay with the pod until it ends.
 	a.granted = zeroed(a.granted, len(br.State.cpus))
 	need := int(min(req.Amount, MaxCPUs+1))
-	ok := br.hint.Zones == 0 || a.grantCPUs(min(need, a.offerCPUs(br, br.hint.Zones)), br.hint.Zones)
+	ok := br.hint.Zones == 0 || a.grantCPUs(min(need, a.offerHintedCPUs(br)), br.hint.Zones)
 	need -= a.granted.count()
 	if ok && need > 0 {
 		if need > a.offerCPUs(br, a.all) {
@@ -76,8 +76,8 @@ func (a *admission) offerCPUs(br *branch, zones Mask) int {
 	return a.candidates.count()
 }
 
-// grantCPUs adds n of a.candidates to a.granted. They lie in the hinted zones, or
-// anywhere if those are 0. Only an even split can fail.
+// grantCPUs adds n of a.candidates to a.granted. They are those of the hinted zones, or
+// any if those are 0. Only an even split can fail.
 func (a *admission) grantCPUs(n int, hinted Mask) bool {
 	p := &a.cpuPicker
 	p.start(a.cpus, &a.Work, a.candidates, n)
@@ -87,7 +87,7 @@ func (a *admission) grantCPUs(n int, hinted Mask) bool {
 	}
 	if !a.settings.DistributeAcrossNUMA {
 		p.pack(a.settings.AlignByUncoreCache)
-	} else if !a.cpuSpreader.spread(p, &a.zonePicker, unit, hinted.Count()) {
+	} else if !a.cpuSpreader.spread(p, &a.zonePicker, unit, hinted.Count(), a.settings.AlignBySocket) {
 		return false
 	}
 	a.granted.addAll(p.taken)

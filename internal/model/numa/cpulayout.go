@@ -27,6 +27,7 @@ type cpuLayout struct {
 	// Which groups share CPUs with which, as ascending indexes.
 	socketsOfZone, zonesOfSocket, cachesOfZone [][]int
 	coresOfZone, coresOfSocket, coresOfCache   [][]int
+	socketZones                                []Mask // zonesOfSocket as masks
 
 	features Features // of the kubelet that picks from these CPUs
 
@@ -62,6 +63,9 @@ func newCPULayout(cpus []CPU, numZones int) (*cpuLayout, error) {
 	l.cachesOfZone = relate(numZones, zone, cache)
 	l.coresOfZone = relate(numZones, zone, core)
 	l.zonesOfSocket = relate(len(l.sockets), socket, zone)
+	for _, zones := range l.zonesOfSocket {
+		l.socketZones = append(l.socketZones, MaskOf(zones...))
+	}
 	l.coresOfSocket = relate(len(l.sockets), socket, core)
 	l.coresOfCache = relate(len(l.caches), cache, core)
 

@@ -26,16 +26,22 @@ type cpuSpreader struct {
 	// The zones that get an equal share, and those among them that share what is left over.
 	best, bestExtra, extra []int
 	neverEnds, repaired    bool
-	zoneCPUs               cpuSet
+	// bySocket is the layout, if a set of zones within one socket beats any other.
+	bySocket *cpuLayout
+	zoneCPUs cpuSet
 }
 
 // spread takes p.need CPUs with the help of a second picker, and reports whether the kubelet can.
-func (s *cpuSpreader) spread(p, inZone *cpuPicker, unit, hintWidth int) bool {
+func (s *cpuSpreader) spread(p, inZone *cpuPicker, unit, hintWidth int, bySocket bool) bool {
 	if p.need == 0 || p.need%unit != 0 {
 		p.pack(false)
 		return true
 	}
 	s.start(p, unit)
+	s.bySocket = nil
+	if bySocket && !p.features.SpreadIgnoresSockets {
+		s.bySocket = p.cpuLayout
+	}
 	units := p.need / unit
 	unitsPerZone := ceilDiv(ceilDiv(len(p.ids), unit), p.zonesWithCPUs)
 	narrowest, widest := ceilDiv(units, unitsPerZone), min(units, s.withFree.Count())
@@ -68,14 +74,29 @@ func (s *cpuSpreader) start(p *cpuPicker, unit int) {
 	s.mean = thousandths(float64(p.free.count()-p.need) / float64(s.withFree.Count()))
 }
 
-// share is what each of so many zones gets before the remainder.
-func (s *cpuSpreader) share(width int) int { return s.need / width / s.unit * s.unit }
+// share is what each zone of a set gets before the remainder. With lower set, it is no more than any of them has.
+func (s *cpuSpreader) share(set []int, lower bool) int {
+	units := s.need / len(set) / s.unit
+	for i := 0; lower && i < len(set); i++ {
+		units = min(units, int(s.free[set[i]])/s.unit)
+	}
+	return units * s.unit
+}
+
+// isFavoured reports whether a set is of the kind that beats all others. Without align-by-socket every set is.
+func (s *cpuSpreader) isFavoured(set []int) bool {
+	if s.bySocket == nil {
+		return true
+	}
+	sockets, _ := s.bySocket.socketsOf(MaskOf(set...))
+	return sockets <= 1
+}
 
 // chooseZones sets s.best and s.bestExtra for a width, if any set of it will do.
 func (s *cpuSpreader) chooseZones(width int) bool {
 	best := math.Inf(1)
 	s.best = s.best[:0]
-	ownsBest := false
+	ownsBest, bestIsFavoured := false, false
 	for ok := s.sets.start(len(s.zones), width); ok && !s.neverEnds && !s.work.Exhausted(); ok = s.sets.next() {
 		s.work.Spend(4 * width)
 		s.set = s.sets.pick(s.set[:0], s.zones)
@@ -83,14 +104,18 @@ func (s *cpuSpreader) chooseZones(width int) bool {
 		if ownsBest {
 			s.best = append(s.best[:0], s.set...)
 		}
-		if best == 0 {
+		if best == 0 && bestIsFavoured {
 			break
 		}
 		if !s.canSplit(s.set) {
 			continue
 		}
-		if imbalance := s.leastImbalance(s.set, best); imbalance < best {
-			best, ownsBest = imbalance, true
+		favoured, toBeat := s.isFavoured(s.set), best
+		if favoured && !bestIsFavoured {
+			toBeat = math.Inf(1)
+		}
+		if imbalance := s.leastImbalance(s.set, toBeat); imbalance < toBeat && (favoured || !bestIsFavoured) {
+			best, ownsBest, bestIsFavoured = imbalance, true, favoured
 			s.best = append(s.best[:0], s.set...)
 			s.bestExtra = append(s.bestExtra[:0], s.extra...)
 		}
@@ -99,7 +124,7 @@ func (s *cpuSpreader) chooseZones(width int) bool {
 }
 
 func (s *cpuSpreader) canSplit(set []int) bool {
-	share, unit := int64(s.share(len(set))), int64(s.unit)
+	share, unit := int64(s.share(set, s.bySocket != nil)), int64(s.unit)
 	var inUnits int64
 	for _, z := range set {
 		if s.free[z] < share {
@@ -114,7 +139,7 @@ func (s *cpuSpreader) canSplit(set []int) bool {
 // best in s.extra. It gives up on a set that cannot do better than toBeat.
 func (s *cpuSpreader) leastImbalance(set []int, toBeat float64) float64 {
 	s.work.Spend(4 * s.withFree.Count())
-	share := s.share(len(set))
+	share := s.share(set, s.bySocket != nil)
 	copy(s.left[:], s.free[:bits.Len64(uint64(s.withFree))])
 	for _, z := range set {
 		s.left[z] -= int64(share)
@@ -233,12 +258,7 @@ func (s *cpuSpreader) take(p, inZone *cpuPicker) bool {
 		p.takeSet(inZone.taken)
 		return true
 	}
-	share := s.share(len(s.best))
-	for _, z := range s.best {
-		if !p.features.SpreadKeepsShare {
-			share = min(share, int(s.free[z])/s.unit*s.unit)
-		}
-	}
+	share := s.share(s.best, !p.features.SpreadKeepsShare)
 	for _, z := range s.best {
 		takeFrom(z, share)
 	}

@@ -13,6 +13,8 @@
 //	admit.go       the loop over containers, in either scope
 //	hints.go       which sets of zones each manager would accept
 //	merge.go       the set that the topology manager chooses from those hints
+//	strategy.go    its choice between equally good sets, from 1.38
+//	socket.go      align-by-socket, which changes both the hints and the CPUs
 //	cpu.go         exclusive CPUs, chosen by cpupack.go or cpuspread.go
 //	memory.go      memory and hugepages, and the groups that they tie zones into
 //	devices.go     devices, the one step where the kubelet picks at random

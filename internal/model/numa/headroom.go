@@ -48,7 +48,8 @@ func (p PendingPods) Steps(m *Machine) int {
 // starting from s. False means only that counting cannot tell.
 func (h *Headroom) Suffices(m *Machine, s *State, pending PendingPods) bool {
 	settings := &m.spec.Settings
-	if len(settings.Unmodelled) > 0 || settings.DistributeAcrossNUMA || pending.Aligned && settings.Policy == PolicyNone {
+	if len(settings.Unmodelled) > 0 || settings.DistributeAcrossNUMA || settings.AlignBySocket ||
+		pending.Aligned && settings.Policy == PolicyNone {
 		return false
 	}
 	h.start(m, s, pending.Aligned)
@@ -232,7 +233,8 @@ func (h *Headroom) firstZoneTakesAll(d *Demand, releases bool) bool {
 			reachable |= zones
 		}
 	}
-	if settings := &h.spec.Settings; reachable == 0 || settings.PreferClosest && settings.Policy != PolicySingleNUMANode {
+	if settings := &h.spec.Settings; reachable == 0 || settings.Strategy != StrategyNone ||
+		settings.PreferClosest && settings.Policy != PolicySingleNUMANode {
 		return false
 	}
 	first := reachable.First()

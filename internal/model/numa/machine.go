@@ -62,6 +62,7 @@ func NewMachine(spec Spec) (*Machine, error) {
 	if len(settings.Unmodelled) > 0 && settings.Caution == 0 {
 		settings.Caution = CautionUnknown
 	}
+	m.distrustSockets()
 	m.distances = newDistances(m.spec.Zones)
 
 	if err := m.addCPUs(); err != nil {
@@ -85,7 +86,7 @@ func NewMachine(spec Spec) (*Machine, error) {
 // Spec returns a copy of the machine's spec, with defaults and derived fields filled in.
 func (m *Machine) Spec() Spec { return cloneSpec(m.spec) }
 
-// Settings returns the kubelet settings without copying. Its slices must not be changed.
+// Settings returns the kubelet settings without copying. Its slices and maps must not be changed.
 func (m *Machine) Settings() Settings { return m.spec.Settings }
 
 // CountsOnly reports whether the machine's CPU layout is unknown.
@@ -134,6 +135,7 @@ func cloneSpec(spec Spec) Spec {
 	spec.Settings.Unmodelled = slices.Clone(spec.Settings.Unmodelled)
 	spec.Settings.ServedByDRA = slices.Clone(spec.Settings.ServedByDRA)
 	spec.Settings.UnlistedPageSizes = slices.Clone(spec.Settings.UnlistedPageSizes)
+	spec.Settings.ScoreWeights = maps.Clone(spec.Settings.ScoreWeights)
 	spec.CPUs = slices.Clone(spec.CPUs)
 	spec.Devices = slices.Clone(spec.Devices)
 	spec.Zones = slices.Clone(spec.Zones)
@@ -149,6 +151,7 @@ func (m *Machine) newResource(name string, kind Kind) MachineResource {
 	return MachineResource{
 		Resource:    Resource{Name: name, Kind: kind},
 		Index:       len(m.resources),
+		weight:      m.spec.Settings.scoreWeight(name),
 		capacity:    make([]int64, m.NumZones()),
 		allocatable: make([]int64, m.NumZones()),
 	}

@@ -7,8 +7,11 @@ package numa
 // chooseHint is the topology manager's merge. The kubelet takes one hint from
 // each resource in every possible way and intersects them. The result is
 // preferred only if the hints were all preferred and all the same mask.
+//
+// If the kubelet may also choose other masks, a.rivals has them.
 func (a *admission) chooseHint(br *branch, unit int) Refusal {
 	policy := a.settings.Policy
+	a.rivals = nil
 	if policy == PolicyNone {
 		br.hint = Hint{}
 		return Refusal{}
@@ -29,23 +32,47 @@ func (a *admission) chooseHint(br *branch, unit int) Refusal {
 	case br.hint.Zones == a.all && policy == PolicySingleNUMANode:
 		br.hint.Zones = 0
 	}
+	if len(a.providers) > 0 && len(a.search.found) > 1 && !a.Work.Exhausted() {
+		winners := a.breakTie(br, br.hint.Preferred)
+		br.hint.Zones, a.rivals = winners[0], winners[1:]
+	}
 	return Refusal{}
 }
 
 // preferredMask returns the best mask that every provider prefers, or 0.
 func (a *admission) preferredMask(providers []providerHints) Mask {
-	width := providers[0].width
-	for i := range providers {
-		if providers[i].width != width {
-			return 0
-		}
+	a.startRanking()
+	narrowest, widest, sockets := a.preferredWidths(providers)
+	a.search.sockets = sockets
+	for width := narrowest; width <= widest && a.search.Best == 0; width++ {
+		a.searchCommonHints(providers, width)
 	}
-	if width == 0 || width > 1 && a.settings.Policy == PolicySingleNUMANode {
-		return 0
-	}
-	a.search.start(a.PrefersClosest())
-	a.searchCommonHints(providers, width)
 	return a.search.Best
+}
+
+func (a *admission) startRanking() {
+	a.search.start(a.PrefersClosest())
+	a.search.keepTies = a.settings.Strategy != StrategyNone
+}
+
+// preferredWidths returns the range of widths that the policy allows and every provider
+// may prefer. It is empty if they disagree. Only align-by-socket makes it longer than one.
+func (a *admission) preferredWidths(providers []providerHints) (narrowest, widest int, sockets SocketRule) {
+	narrowest, widest = 1, a.NumZones()
+	if a.settings.Policy == PolicySingleNUMANode {
+		widest = 1
+	}
+	for i := range providers {
+		ph := &providers[i]
+		narrowest = max(narrowest, ph.width)
+		if ph.requests[0].Kind == KindCPU {
+			if sockets = a.SocketRule(ph.width); sockets.Widens() {
+				continue
+			}
+		}
+		widest = min(widest, ph.width)
+	}
+	return narrowest, widest, sockets
 }
 
 // searchCommonHints shows the search every mask of this width that is a hint of all the providers.
@@ -64,7 +91,7 @@ func (a *admission) searchCommonHints(providers []providerHints, width int) {
 	}
 	if memory != nil {
 		for _, group := range memory.groups {
-			if group.Count() == width && within.Contains(group) && s.heldByAll(group) {
+			if group.Count() == width && within.Contains(group) && s.heldByAll(group) && s.sockets.Allows(group) {
 				s.offer(group)
 			}
 		}
@@ -90,10 +117,10 @@ func (a *admission) fallbackMask() Mask {
 	for i := range a.providers {
 		target = max(target, a.narrowestHint(&a.providers[i], 0).Count())
 	}
+	a.startRanking()
 	if target == 0 {
 		return a.all
 	}
-	s.start(a.PrefersClosest())
 	s.target = target
 	for i := range a.providers {
 		if ph := &a.providers[i]; ph.isMemory() {
@@ -132,17 +159,18 @@ func (a *admission) searchMemoryIntersections(memory *providerHints, within Mask
 
 // diagnose finds the most useful reason why no mask is preferred. The kubelet gives none.
 func (a *admission) diagnose(unit int) Refusal {
-	widthsDiffer := false
 	for i := range a.providers {
 		ph := &a.providers[i]
 		if ph.width == 0 || ph.width > 1 && a.settings.Policy == PolicySingleNUMANode {
 			return a.blame(refuse(RuleTooLarge, unit), ph, func(req MachineRequest) []int64 { return req.capacity })
 		}
-		widthsDiffer = widthsDiffer || ph.width != a.providers[0].width
 	}
 	refusal := refuse(RuleWidthsDiffer, unit)
-	if !widthsDiffer {
-		refusal.Rule, refusal.width = RuleNoCommonZone, uint8(a.providers[0].width)
+	if width, widest, sockets := a.preferredWidths(a.providers); width <= widest {
+		refusal.Rule, refusal.width = RuleNoCommonZone, uint8(width)
+		if sockets.Widens() && width > sockets.width {
+			refusal.sockets = uint8(sockets.sockets)
+		}
 		for i := range a.providers {
 			if a.preferredMask(a.providers[i:i+1]) == 0 {
 				return a.diagnoseProvider(&a.providers[i], unit)

@@ -16,10 +16,11 @@ func (m *Machine) Monotone(d *Demand) bool {
 	if !m.Wants(d) {
 		return true
 	}
-	if m.mayGetZonelessDevice(d) {
+	t := m.traitsOf(d)
+	// Under align-by-socket the CPUs are chosen within a socket as they are within the machine under the policy none.
+	if m.mayGetZonelessDevice(d) || m.spec.Settings.AlignBySocket && t.cpuContainers > 0 {
 		return false
 	}
-	t := m.traitsOf(d)
 	switch m.spec.Settings.Policy {
 	case PolicyNone:
 		// The CPU manager starts in the fullest zone that has any CPU free, so a

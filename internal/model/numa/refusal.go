@@ -96,6 +96,7 @@ type Refusal struct {
 	outOfCPU, outOfMemory bool
 	// width is how many zones the request needs, or everyZone. It is 0 unless the message names it.
 	width     uint8
+	sockets   uint8 // how many those zones must span, if that matters
 	Container int16 // index in Demand.Containers, or -1 for the pod
 	Resource  int16 // index in Demand.Resources, or -1 for several or none
 	// several has a bit for each resource concerned when Resource is -1.
@@ -177,6 +178,10 @@ func (r Refusal) Message(d *Demand) string {
 		message += ", which asks for {what}: not every NUMA zone has pages of that size"
 	case r.width == everyZone:
 		message = "the node is not empty enough: {who} needs all of its NUMA zones, with {free}"
+	case r.sockets == 1:
+		noZone = fmt.Sprintf("no %d NUMA zones of one socket have", r.width)
+	case r.sockets > 1:
+		noZone = fmt.Sprintf("no %d NUMA zones across %d sockets have", r.width, r.sockets)
 	case r.width > 1:
 		noZone = fmt.Sprintf("no %d NUMA zones have", r.width)
 	}

@@ -31,6 +31,7 @@ type MachineResource struct {
 	// Per zone. Capacity sets the preferred width, and includes reserved CPUs and
 	// unhealthy devices. A device on several zones counts in each.
 	capacity, allocatable []int64
+	weight                int64 // in the score of a hint
 
 	// For memory, first is the index in Machine.memory. For devices, the
 	// resource's pools are Machine.pools[first:first+len(poolZones)].

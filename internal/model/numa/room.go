@@ -61,10 +61,10 @@ func (d *Demand) amountsOf(requests []Request) (asked amounts, device unique.Han
 
 // Room is what each zone of a machine has free. The zero value rules no pod out.
 type Room struct {
-	policy       Policy
-	podScope     bool
-	cpus, memory supply
-	devices      []supply
+	policy             Policy
+	podScope, bySocket bool
+	cpus, memory       supply
+	devices            []supply
 }
 
 // supply is one resource in a Room. The zero value is one that the kubelet does not align.
@@ -77,7 +77,7 @@ type supply struct {
 
 // Room returns the room that a machine has in a state.
 func (m *Machine) Room(s *State) Room {
-	room := Room{policy: m.spec.Settings.Policy, podScope: m.spec.Settings.Scope == ScopePod}
+	room := Room{policy: m.spec.Settings.Policy, podScope: m.spec.Settings.Scope == ScopePod, bySocket: m.spec.Settings.AlignBySocket}
 	for i := range m.resources {
 		r := &m.resources[i]
 		if r.HintZones == 0 || r.servedByDRA {
@@ -110,9 +110,9 @@ func (r *Room) MayHold(need *Need) bool {
 			devices = &r.devices[i]
 		}
 	}
-	// The policy restricted takes no wider mask than a request needs on the idle machine.
+	// The policy restricted takes no wider mask than a request needs on the idle machine, except for CPUs that go by socket.
 	heldToOneZone := need.singleZone || r.policy == PolicySingleNUMANode ||
-		r.policy == PolicyRestricted && (r.cpus.fitsIdleZone(asked.cpus) || devices.fitsIdleZone(asked.devices))
+		r.policy == PolicyRestricted && (!r.bySocket && r.cpus.fitsIdleZone(asked.cpus) || devices.fitsIdleZone(asked.devices))
 	if !heldToOneZone {
 		return true
 	}

@@ -25,16 +25,21 @@ func (o *Outline) NewRanking(target int) Ranking {
 	return Ranking{distances: &o.distances, closest: o.PrefersClosest(), target: target}
 }
 
-// Consider ranks a mask against the best so far.
-func (r *Ranking) Consider(zones Mask) {
+// Consider ranks a mask against the best so far. The result is below 0 if the mask is better by its
+// width or distance, and 0 if only its number tells it apart.
+func (r *Ranking) Consider(zones Mask) (order int) {
 	var distance int64
 	if r.closest {
 		distance = r.distances.total(zones)
 	}
-	order := cmp.Or(r.rank(zones.Count())-r.rank(r.Best.Count()), cmp.Compare(distance, r.bestDistance), cmp.Compare(zones, r.Best))
-	if r.Best == 0 || order < 0 {
+	order = -1
+	if r.Best != 0 {
+		order = cmp.Or(r.rank(zones.Count())-r.rank(r.Best.Count()), cmp.Compare(distance, r.bestDistance))
+	}
+	if order < 0 || order == 0 && zones < r.Best {
 		r.Best, r.bestDistance = zones, distance
 	}
+	return order
 }
 
 // rank orders widths: the target, then the narrower ones downwards, then the wider ones upwards.
@@ -52,8 +57,10 @@ type search struct {
 	Ranking
 	work *Work
 	// collect keeps every mask in found, and ranks none.
-	collect bool
-	found   []Mask
+	// keepTies keeps there those that lose to the best only on their number, and the best itself.
+	collect, keepTies bool
+	found             []Mask
+	sockets           SocketRule
 
 	// The mask that is sought is a part of within. Together with outside, it must hold
 	// every hint set. If divide is set, it must instead be the intersection of one hint from each.
@@ -70,19 +77,25 @@ type search struct {
 }
 
 func (s *search) start(closest bool) {
-	s.closest, s.target, s.collect = closest, 0, false
+	s.closest, s.target, s.collect, s.keepTies, s.sockets = closest, 0, false, false, SocketRule{}
 	s.Best, s.found, s.hintSets = 0, s.found[:0], s.hintSets[:0]
 }
 
 // offer takes a mask that does what is asked.
 func (s *search) offer(zones Mask) {
-	if !s.collect {
-		s.Consider(zones)
+	if s.collect {
+		s.found = append(s.found, zones)
+		if len(s.found) > maxBranches {
+			s.work.Spend(MaxSteps + 1)
+		}
 		return
 	}
-	s.found = append(s.found, zones)
-	if len(s.found) > maxBranches {
-		s.work.Spend(MaxSteps + 1)
+	order := s.Consider(zones)
+	if s.keepTies && order < 0 {
+		s.found = s.found[:0]
+	}
+	if s.keepTies && order <= 0 {
+		s.found = append(s.found, zones)
 	}
 }
 
@@ -166,7 +179,7 @@ func (s *search) extend(chosen, open Mask, more int) (done bool) {
 	if s.work.Exhausted() {
 		return true
 	}
-	if s.cannotBeCloser(chosen, more) {
+	if s.cannotBeCloser(chosen, more) || s.sockets.rulesOut(chosen, s.width) {
 		return false
 	}
 	if more == 0 {
@@ -174,7 +187,7 @@ func (s *search) extend(chosen, open Mask, more int) (done bool) {
 			return false
 		}
 		s.offer(chosen)
-		return !s.closest && !s.collect
+		return !s.closest && !s.collect && !s.keepTies
 	}
 	if s.width > 1 && !s.mayAccept(chosen, open, more) {
 		return false
@@ -196,14 +209,14 @@ func (s *search) cannotBeCloser(chosen Mask, more int) bool {
 	}
 	s.work.Spend(chosen.Count() * chosen.Count())
 	least := s.distances.atLeast(chosen, more)
-	return least > s.bestDistance || least == s.bestDistance && chosen >= s.Best
+	return least > s.bestDistance || least == s.bestDistance && chosen >= s.Best && !s.keepTies
 }
 
 func (s *search) accepts(zones Mask) bool {
 	if s.divide {
 		return s.isIntersection(zones)
 	}
-	return s.heldByAll(zones | s.outside)
+	return s.heldByAll(zones|s.outside) && s.sockets.Allows(zones)
 }
 
 func (s *search) heldByAll(zones Mask) bool {

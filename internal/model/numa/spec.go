@@ -36,6 +36,10 @@ type Settings struct {
 	FullPCPUsOnly        bool // full-pcpus-only
 	DistributeAcrossNUMA bool // distribute-cpus-across-numa
 	AlignByUncoreCache   bool // prefer-align-cpus-by-uncorecache
+	AlignBySocket        bool // align-by-socket
+
+	Strategy     Strategy       // numa-allocation-strategy
+	ScoreWeights map[string]int // numa-score-weights, by resource; none means 1 for CPUs and memory
 
 	// Version is for display. Features, which follow from it and from the kubelet's gates, decide.
 	Version  Version

@@ -8,7 +8,7 @@ type Verdict struct {
 	Refusal Refusal
 	// Outcomes holds each distinct result of the picks that admit the pod.
 	Outcomes []Outcome
-	// Random reports that the kubelet had a choice of devices.
+	// Random reports that the kubelet had a choice of devices, or one of hints that the model cannot narrow down.
 	Random bool
 	// Partial reports that the picks were too many to list, and that the verdict
 	// is the same for all of them. Outcomes then has only some, with Zones and

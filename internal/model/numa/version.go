@@ -68,6 +68,8 @@ type Features struct {
 	// SpreadKeepsShare has distribute-cpus-across-numa fail when one of its zones
 	// lacks the equal share. Later kubelets lower the share.
 	SpreadKeepsShare bool
+	// SpreadIgnoresSockets has that option choose its zones alike with and without align-by-socket.
+	SpreadIgnoresSockets bool
 
 	// RejectsPodLevel rejects every pod that sets spec.resources: the gate PodLevelResources is off.
 	RejectsPodLevel bool
@@ -102,6 +104,7 @@ func (v Version) Features() Features {
 		DeviceHintsOverAllZones: minor <= 35,
 		NoDRAExtendedResources:  minor <= 35,
 		SpreadKeepsShare:        minor <= 36,
+		SpreadIgnoresSockets:    minor <= 36,
 
 		PodHintsAllMemory:    minor >= 38,
 		SpreadCoversHint:     minor >= 38,

@@ -22,7 +22,9 @@ func (r *release) isPostponable() bool { return r.initMemory && r.before == (set
 // initMemoryMayMatter tells whether the postponable releases at p could change an admission that may come next.
 func (w *walk) initMemoryMayMatter(p *point) bool {
 	machine := w.history.Machine
-	if w.blame || machine.Settings().Caution != 0 || !slices.ContainsFunc(p.pending, (*release).isPostponable) {
+	// Under a strategy, freed memory also changes which of those zones is best.
+	if settings := machine.Settings(); w.blame || settings.Caution != 0 || settings.Strategy != numa.StrategyNone ||
+		!slices.ContainsFunc(p.pending, (*release).isPostponable) {
 		return true
 	}
 	allFreed := &w.scratch[without]

@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/model/orders"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 )
@@ -16,7 +17,7 @@ func TestPostponingInitMemoryAgreesWithTryingEveryOrder(t *testing.T) {
 	for seed := range seeds(1000, 20_000) {
 		g := generate(t, seed, 9)
 		h := g.smallMachine()
-		if settings := h.Machine.Settings(); !settings.StaticMemory || settings.Caution != 0 {
+		if settings := h.Machine.Settings(); !settings.StaticMemory || settings.Caution != 0 || settings.Strategy != numa.StrategyNone {
 			continue
 		}
 		container := func(kind func(string, ...v1.ResourceList) pods.Option, name string) pods.Option {

@@ -50,6 +50,13 @@ func (g generator) settings() numa.Settings {
 	}
 	s.DistributeAcrossNUMA = g.oneIn(10)
 	s.AlignByUncoreCache = !s.DistributeAcrossNUMA && g.oneIn(10)
+	s.AlignBySocket = s.StaticCPU && s.Policy != numa.PolicySingleNUMANode && g.oneIn(5)
+	switch {
+	case s.Caution == numa.CautionUnknown && g.oneIn(2):
+		s.Strategy = numa.StrategyUnknown
+	case g.oneIn(5):
+		s.Strategy = oneOf(g, numa.StrategyLeastAllocated, numa.StrategyMostAllocated)
+	}
 	return s
 }
 

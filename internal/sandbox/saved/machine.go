@@ -46,6 +46,9 @@ func (n *Node) imitate(snapshot *nrt.Snapshot) error {
 	} else {
 		config.ReservedCPUs = n.layOutCPUs(&machine, spec.CPUs)
 	}
+	if s := spec.Settings.Strategy; s == numa.StrategyLeastAllocated || s == numa.StrategyMostAllocated {
+		n.note("numa-allocation-strategy is left out, since the sandbox's kubelet is older than 1.38")
+	}
 	if unmodelled := spec.Settings.Unmodelled; len(unmodelled) > 0 {
 		n.note("these settings are left out: %s", strings.Join(unmodelled, ", "))
 	}
@@ -66,6 +69,9 @@ func configOf(s numa.Settings) kubelet.Config {
 	}
 	if s.StaticCPU {
 		c.CPUPolicy = kubelet.CPUStatic
+	}
+	if s.AlignBySocket {
+		c.CPUOptions["align-by-socket"], c.FeatureGates = "true", map[string]bool{"CPUManagerPolicyAlphaOptions": true}
 	}
 	if s.PreferClosest {
 		c.TopologyOptions = map[string]string{"prefer-closest-numa-nodes": "true"}

@@ -1,6 +1,7 @@
 package gen
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -90,3 +91,30 @@ func serveByDRA(t *rapid.T, pod *v1.Pod) {
 		pod.Status.ExtendedResourceClaimStatus = &claim
 	}
 }
+
+// WithAlphaOptions now and then turns on the modelled alpha options that a kubelet of this minor version has.
+func WithAlphaOptions(t *rapid.T, n Node, minor int) Node {
+	c := &n.Config
+	c.CPUOptions, c.TopologyOptions, c.FeatureGates = cloned(c.CPUOptions), cloned(c.TopologyOptions), cloned(c.FeatureGates)
+	if c.CPUPolicy == kubelet.CPUStatic && c.TopologyPolicy != kubelet.PolicySingleNUMANode && oneIn(t, 3) {
+		c.CPUOptions["align-by-socket"], c.FeatureGates["CPUManagerPolicyAlphaOptions"] = "true", true
+	}
+	if minor < 38 || !oneIn(t, 2) {
+		return n
+	}
+	c.FeatureGates["TopologyManagerPolicyAlphaOptions"] = true
+	c.TopologyOptions["numa-allocation-strategy"] = oneOf(t, "least-allocated", "most-allocated", "least-allocated", "most-allocated", "none")
+	if oneIn(t, 2) {
+		weights := ""
+		for _, resource := range []string{"cpu", "memory", "hugepages-1Gi", "hugepages-2Mi", pods.GPU, NIC} {
+			if oneIn(t, 2) {
+				weights += fmt.Sprintf("%s = %d, ", resource, oneOf(t, 1, 0, 3, 100))
+			}
+		}
+		c.TopologyOptions["numa-score-weights"] = weights
+	}
+	return n
+}
+
+// cloned returns a copy that is never nil.
+func cloned[V any](m map[string]V) map[string]V { return maps.Collect(maps.All(m)) }
