@@ -91,7 +91,7 @@ linters:
           deny:
             - {pkg: github.com/numafit/numafit, desc: fit knows nothing of where a view comes from}
         cache:
-          files: ["**/internal/cache/**", "**/internal/placement/**", "!$test"]
+          files: ["**/internal/cache/**", "**/internal/placement/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/numafit/numafit/internal/model
@@ -99,6 +99,16 @@ linters:
             - github.com/numafit/numafit/internal/fit
           deny:
             - {pkg: github.com/numafit/numafit, desc: the cache and placement stand side by side on fit}
+        claims:
+          files: ["**/internal/placement/claims/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/numafit/numafit/internal/model
+            - github.com/numafit/numafit/internal/nrt
+            - github.com/numafit/numafit/internal/fit
+            - github.com/numafit/numafit/internal/placement
+          deny:
+            - {pkg: github.com/numafit/numafit, desc: it serves placement for the programs above}
         scheduler:
           files: ["**/internal/scheduler/**", "**/cmd/scheduler/**", "**/pkg/noderesourcetopology/**", "!$test"]
           list-mode: lax

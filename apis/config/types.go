@@ -7,8 +7,8 @@ import (
 // NodeResourceTopologyMatchArgs configures the NodeResourceTopologyMatch plugin.
 //
 // All profiles of one scheduler share a cache, so they must agree on
-// CacheResyncPeriodSeconds, DiscardReservedNodes, Cache, NodesWithoutTopology
-// and NewNodeGracePeriodSeconds. The other fields belong to each profile.
+// CacheResyncPeriodSeconds, DiscardReservedNodes, Cache, NodesWithoutTopology,
+// NewNodeGracePeriodSeconds and PoolLabel. The other fields belong to each profile.
 //
 // +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
 type NodeResourceTopologyMatchArgs struct {
@@ -50,6 +50,9 @@ type NodeResourceTopologyMatchArgs struct {
 
 	// Claims says how DRA devices are kept in the zones of a pod's pinned CPUs.
 	Claims *Claims `json:"claims,omitempty"`
+
+	// PoolLabel names a label of nodes. If it is set, the gauges of room are also exported for each of its values.
+	PoolLabel string `json:"poolLabel,omitempty"`
 }
 
 // Claims holds the settings for devices that are allocated through DRA.

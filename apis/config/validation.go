@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
@@ -55,6 +56,9 @@ func (a *NodeResourceTopologyMatchArgs) Validate(path *field.Path) field.ErrorLi
 			errs = append(errs, field.Invalid(path.Child("claims", "zoneAttributes").Index(i), name,
 				"must be the name of a device attribute, such as numaNode or resource.kubernetes.io/numaNode"))
 		}
+	}
+	if a.PoolLabel != "" && len(validation.IsQualifiedName(a.PoolLabel)) > 0 {
+		errs = append(errs, field.Invalid(path.Child("poolLabel"), a.PoolLabel, "must be the key of a label, such as node.kubernetes.io/instance-type"))
 	}
 	if e, path := a.Earmark, path.Child("earmark"); e != nil {
 		errs = slices.Concat(errs,

@@ -70,7 +70,7 @@ func TestCheckFindsPodsThatWaitOnALimit(t *testing.T) {
 	s.pod(pods.Pinned("too-large", 300), "", 45*time.Second)
 
 	got := decode[check.Report](s, exitNo, "check").Findings
-	if len(got) != 1 || got[0].Check != "limit_reached" || len(got[0].Items) != 1 ||
+	if len(got) != 2 || got[1].Check != "init_containers" || got[0].Check != "limit_reached" || len(got[0].Items) != 1 ||
 		got[0].Items[0].Name != "default/waiting" || !strings.HasPrefix(got[0].Items[0].Detail, "on n: ") {
 		t.Errorf("findings = %+v", got)
 	}

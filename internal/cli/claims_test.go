@@ -231,7 +231,7 @@ func TestADeviceOfNoNodeIsGivenOutOnce(t *testing.T) {
 func TestCheckFindsTwoAllocatorsAndPodsApartFromTheirDevices(t *testing.T) {
 	found := func(status int, args ...string) (lines []string) {
 		for _, f := range decode[check.Report](busyDRA(t), status, append([]string{"check"}, args...)...).Findings {
-			lines = append(lines, fmt.Sprint(f.Check, " ", f.Items))
+			lines = append(lines, summary(f))
 		}
 		return lines
 	}
@@ -281,8 +281,17 @@ func TestCheckFindsWhatOnlyANewerSchedulerDoes(t *testing.T) {
 		}
 		var got []string
 		for _, f := range decode[check.Report](s, status, "check").Findings {
-			got = append(got, fmt.Sprint(f.Check, " ", f.Items))
+			got = append(got, summary(f))
 		}
 		s.same(want, got)
 	}
+}
+
+// summary gives a finding's label, and its items' names and details.
+func summary(f check.Finding) string {
+	var items []string
+	for _, item := range f.Items {
+		items = append(items, "{"+item.Name+" "+item.Detail+"}")
+	}
+	return fmt.Sprint(f.Check, " ", items)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/numafit/numafit/internal/cli/explain"
 	"github.com/numafit/numafit/internal/cli/nodes"
+	"github.com/numafit/numafit/internal/placement"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 )
@@ -94,7 +95,8 @@ func TestABoundPodIsShownWhereItIs(t *testing.T) {
 	s := &saved{TB: t}
 	s.node("n", spec{running: running(6, 6)})
 	got := decode[explain.Report](s, exitYes, "explain", "old-1").Pods[0]
-	if diff := cmp.Diff(&explain.Binding{Node: "n", Zones: []int{1}}, got.Bound); diff != "" || *got.Room != 0 {
+	aligned := &placement.Audit{State: placement.StateAligned, Message: "all that is pinned is in zone 1"}
+	if diff := cmp.Diff(&explain.Binding{Node: "n", Zones: []int{1}, Alignment: aligned}, got.Bound); diff != "" || *got.Room != 0 {
 		t.Errorf("room for %d; binding (-want +got):\n%s", *got.Room, diff)
 	}
 }

@@ -79,7 +79,7 @@ type signatureKey struct {
 // If the pod's alignment annotation is invalid, Of returns an error together with
 // the signature that the pod would have without the annotation.
 func (t *Signatures) Of(pod *v1.Pod) (*Signature, error) {
-	minAlignment, err := minAlignmentOf(pod)
+	minAlignment, err := MinAlignmentOf(pod)
 	demand := numa.Compile(pod)
 	if demand == nil {
 		return nil, err
@@ -104,7 +104,8 @@ func (t *Signatures) intern(pod orders.Pod) *Signature {
 	return s
 }
 
-func minAlignmentOf(pod *v1.Pod) (numa.Alignment, error) {
+// MinAlignmentOf reads a pod's alignment annotation.
+func MinAlignmentOf(pod *v1.Pod) (numa.Alignment, error) {
 	value, set := pod.Annotations[AlignmentAnnotation]
 	if !set {
 		return numa.Split, nil

@@ -2,6 +2,7 @@ package placement
 
 import (
 	"cmp"
+	"maps"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -37,6 +38,20 @@ type Slots struct {
 	InZones int
 	// ByTotals is how many the stock scheduler would bind.
 	ByTotals int
+	// Claimed counts, by driver, the DRA devices that the pods between the two would get.
+	Claimed map[string]int64
+}
+
+// Plus adds up the slots of two sets of nodes.
+func (s Slots) Plus(other Slots) Slots {
+	sum := Slots{s.InZones + other.InZones, s.ByTotals + other.ByTotals, s.Claimed}
+	if len(other.Claimed) > 0 {
+		sum.Claimed = maps.Clone(other.Claimed)
+		for driver, count := range s.Claimed {
+			sum.Claimed[driver] += count
+		}
+	}
+	return sum
 }
 
 // Slots counts a node's slots for the pod, and returns the node with those in its zones filled.
@@ -49,7 +64,10 @@ func (p *Pod) Slots(n *Node) (slots Slots, full *Node) {
 	if slots.ByTotals == Unlimited {
 		slots.ByTotals = slots.InZones
 	}
-	if slots.InZones == slots.ByTotals || p.sim.Plugins == nil {
+	if p.sim.Plugins == nil && hasHostPorts(p.Pod) {
+		return Slots{InZones: min(slots.InZones, 1), ByTotals: min(slots.ByTotals, 1)}, full
+	}
+	if slots.InZones == slots.ByTotals {
 		return slots, full
 	}
 	// Room that the stock scheduler's other filters would refuse too is not stranded.
@@ -58,12 +76,24 @@ func (p *Pod) Slots(n *Node) (slots Slots, full *Node) {
 	} else if p.crowdsItself() {
 		blind := *full
 		blind.View = fit.NewView(fit.Node{Name: n.Name})
-		_, more := blind.Fill(p.lenient())
-		slots.ByTotals = slots.InZones + more
+		fuller, more := blind.Fill(p.lenient())
+		slots.ByTotals, slots.Claimed = slots.InZones+more, claimedBy(fuller.Added[len(full.Added):])
 	} else if p.checkAmongOthers(n).Reason != "" {
 		slots.ByTotals = slots.InZones
 	}
 	return slots, full
+}
+
+func claimedBy(pods []Added) map[string]int64 {
+	byDriver := map[string]int64{}
+	for _, pod := range pods {
+		for _, claim := range pod.Claims {
+			for i := 0; claim.Fresh && i < len(claim.Devices); i++ {
+				byDriver[claim.Devices[i].Driver]++
+			}
+		}
+	}
+	return byDriver
 }
 
 // lenient returns the pod as the stock scheduler sees it, with no alignment annotation.
@@ -75,9 +105,10 @@ func (p *Pod) lenient() *Pod {
 }
 
 // Stranded returns the whole CPUs and the devices of the slots that exist by the
-// totals, but in no zone.
+// totals, but in no zone. DRA devices go by the name of their driver.
 func (p *Pod) Stranded(slots Slots) map[string]int64 {
 	stranded := map[string]int64{}
+	maps.Copy(stranded, slots.Claimed)
 	for name, request := range p.Requests {
 		amount := request * int64(slots.ByTotals-slots.InZones)
 		if name == v1.ResourceCPU {

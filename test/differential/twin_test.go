@@ -176,6 +176,7 @@ func (tw *twin) compareOutcome(pod *v1.Pod, before numa.Free) {
 		if tw.sameButForUnlistedPicks(o, &got) {
 			tw.compareWithManagers(&o.State)
 			tw.compareAlignment(o)
+			tw.compareAudit(numa.Compile(pod), o)
 			return
 		}
 	}
@@ -252,6 +253,19 @@ func (tw *twin) compareAlignment(o *numa.Outcome) {
 		if o.Alignment == numa.SingleZone && (c.Zones.Count() > 1 || m.Settings().Scope == numa.ScopePod && o.Zones.Count() > 1) {
 			tw.t.Fatalf("placement %+v is not in a single zone", o.Containers)
 		}
+	}
+}
+
+// compareAudit checks what the pod's holding alone says of its alignment. It is never worse than the
+// truth, and is the truth for a single container whose devices each have one zone.
+func (tw *twin) compareAudit(d *numa.Demand, o *numa.Outcome) {
+	tw.t.Helper()
+	m := tw.seen.Machine
+	got, known := m.AlignmentOf(d, &o.Holding)
+	spans := slices.ContainsFunc(m.Allocation(&o.Holding).Devices, func(d numa.DeviceCount) bool { return d.Zones.Count() > 1 })
+	exact := d != nil && len(d.Containers) == 1 && !spans && !tw.verdict.Partial && m.Settings().Caution == 0
+	if !known || got < o.Alignment || exact && got != o.Alignment {
+		tw.t.Fatalf("the audit finds %+v %s (known: %t), but it was placed as %s: %+v", m.Allocation(&o.Holding), got, known, o.Alignment, o.Containers)
 	}
 }
 

@@ -5,25 +5,18 @@
 package capacity
 
 import (
-	"fmt"
 	"slices"
 
-	"k8s.io/utils/ptr"
-
 	"github.com/numafit/numafit/internal/cli/caveat"
-	"github.com/numafit/numafit/internal/cli/claims"
 	"github.com/numafit/numafit/internal/cli/cluster"
 	"github.com/numafit/numafit/internal/cli/manifest"
 	"github.com/numafit/numafit/internal/cli/nodes"
 	"github.com/numafit/numafit/internal/cli/term"
-	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/placement"
+	"github.com/numafit/numafit/internal/placement/claims"
 )
 
-const (
-	mebibyte = 1 << 20
-	gibibyte = 1 << 30
-)
+const mebibyte = 1 << 20
 
 // Report is the answer of kubectl numa capacity.
 type Report struct {
@@ -50,12 +43,14 @@ type Pool struct {
 	Free Amounts `json:"free"`
 	// FreeDRADevices counts, by driver, the nodes' own devices that no claim holds.
 	FreeDRADevices Amounts `json:"freeDRADevices,omitempty"`
+	// Stranded is, of each resource, the most that is stranded for any of Pods.
+	Stranded Amounts `json:"stranded,omitempty"`
 	// Largest is absent if no zone has room for a pod of one CPU.
 	Largest *Largest `json:"largest,omitempty"`
 	Pods    []Room   `json:"pods"`
 }
 
-// New reports on the pods of the workloads or, if there are none, on the cluster's most common pods.
+// New reports on the pods of the workloads or, if there are none, on the cluster's most common and waiting pods.
 func New(c *cluster.Cluster, workloads []*manifest.Workload) *Report {
 	r, sim := &Report{Pools: []Pool{}}, c.Simulator()
 	var known []*placement.Node
@@ -66,7 +61,11 @@ func New(c *cluster.Cluster, workloads []*manifest.Workload) *Report {
 			known = append(known, n)
 		}
 	}
-	pools := term.GroupBy(known, func(n *placement.Node) string { return poolKey(n) + draKey(c.Devices().On(n)) })
+	poolOf := map[string]string{}
+	for _, n := range known {
+		poolOf[n.Name] = n.PoolKey() + claims.PoolKey(c.Devices().On(n))
+	}
+	pools := term.GroupBy(known, func(n *placement.Node) string { return poolOf[n.Name] })
 	slices.SortStableFunc(pools, func(a, b []*placement.Node) int { return len(b) - len(a) })
 
 	given := kindsIn(sim, workloads)
@@ -76,14 +75,22 @@ func New(c *cluster.Cluster, workloads []*manifest.Workload) *Report {
 		}
 	}
 	var unchecked []string
-	var common []*podKind
-	if len(given) == 0 {
-		common = commonKinds(sim, c.Pods)
+	census := sim.NewCensus()
+	for i := 0; len(given) == 0 && i < len(c.Pods); i++ {
+		census.Add(sim.ShapeOf(c.Pods[i]), c.Pods[i], poolOf[c.Pods[i].Spec.NodeName])
 	}
 	for _, poolNodes := range pools {
 		pool := describe(sim, c.Devices(), poolNodes)
-		for _, kind := range slices.Concat(given, commonIn(poolNodes, common)) {
-			pool.Pods = append(pool.Pods, roomFor(kind, poolNodes))
+		kinds := slices.Clone(given)
+		for _, shape := range census.ShapesFor(poolOf[poolNodes[0].Name], poolNodes) {
+			kinds = append(kinds, &podKind{shape.Example.Namespace + "/" + shape.Example.Name, shape.Pod()})
+		}
+		for _, kind := range kinds {
+			room := roomFor(kind, poolNodes)
+			pool.Pods = append(pool.Pods, room)
+			for name, amount := range room.Stranded {
+				pool.Stranded[name] = max(pool.Stranded[name], amount)
+			}
 			if err := kind.pod.UncheckedClaims(); err != nil && len(given) == 0 && !slices.Contains(unchecked, kind.name) {
 				unchecked = append(unchecked, kind.name)
 			}
@@ -96,44 +103,9 @@ func New(c *cluster.Cluster, workloads []*manifest.Workload) *Report {
 	return r
 }
 
-// draKey is the same for nodes that have as many devices of each driver in each zone.
-func draKey(devices []claims.Device) string {
-	counts := map[string]int{}
-	for _, device := range devices {
-		counts[fmt.Sprint(device.Pool.Driver, " ", ptr.Deref(device.Zone, -1))]++
-	}
-	return fmt.Sprint(counts)
-}
-
-// poolKey is equal for the nodes of one pool. It rounds memory, which differs by a few MiB between machines of one model.
-func poolKey(n *placement.Node) string {
-	m := n.View.Snapshot.Machine
-	key := fmt.Sprint(*nodes.KubeletOf(m.Settings()), m.NumZones())
-	for i := range m.NumResources() {
-		name := m.Resource(i).Name
-		key += fmt.Sprintf(" %q", name)
-		for z := range m.NumZones() {
-			amount := m.Capacity(i, z)
-			if podinfo.IsMemory(name) {
-				amount = (amount + gibibyte/2) / gibibyte
-			}
-			key += fmt.Sprint(" ", amount)
-		}
-	}
-	// With the CPU manager off, the zones do not tell machines apart.
-	return key + fmt.Sprint(" ", cpusOf(n))
-}
-
-func cpusOf(n *placement.Node) int64 {
-	if n.Object == nil {
-		return 0
-	}
-	return n.Object.Status.Capacity.Cpu().Value()
-}
-
 func describe(sim *placement.Simulator, devices *claims.Devices, poolNodes []*placement.Node) Pool {
 	m := poolNodes[0].View.Snapshot.Machine
-	pool := Pool{Kubelet: nodes.KubeletOf(m.Settings()), Zones: m.NumZones(), Free: Amounts{}, FreeDRADevices: Amounts{}, Pods: []Room{}}
+	pool := Pool{Kubelet: nodes.KubeletOf(m.Settings()), Zones: m.NumZones(), Free: Amounts{}, FreeDRADevices: Amounts{}, Stranded: Amounts{}, Pods: []Room{}}
 	var open []*placement.Node
 	for _, n := range poolNodes {
 		pool.Nodes = append(pool.Nodes, n.Name)

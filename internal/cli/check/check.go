@@ -15,6 +15,7 @@ import (
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/nrt"
+	"github.com/numafit/numafit/internal/placement"
 )
 
 // Report is the answer of kubectl numa check.
@@ -34,12 +35,16 @@ type Finding struct {
 	Message string `json:"message"`
 	Fix     string `json:"fix"`
 	Items   []Item `json:"items,omitempty"`
+	// Workloads are those that suffer from a setting, each as its kind and namespace/name.
+	Workloads []string `json:"workloads,omitempty"`
 }
 
 // Item is a node, a pod as namespace/name, or whatever else the finding is about.
 type Item struct {
 	Name   string `json:"name"`
 	Detail string `json:"detail,omitempty"`
+	// Config is the lines of the node's kubelet config that would fix it.
+	Config string `json:"config,omitempty"`
 }
 
 // Options says what counts as a problem.
@@ -57,13 +62,14 @@ type Options struct {
 type checker struct {
 	*cluster.Cluster
 	Options
+	sim        *placement.Simulator
 	findings   []Finding
 	notChecked []string
 }
 
 // New runs every check.
 func New(c *cluster.Cluster, options Options) *Report {
-	k := &checker{Cluster: c, Options: options, findings: []Finding{}}
+	k := &checker{Cluster: c, Options: options, sim: c.Simulator(), findings: []Finding{}}
 	k.checkPrograms()
 	if c.NoCRD {
 		k.findings = append(k.findings, Finding{
@@ -77,10 +83,12 @@ func New(c *cluster.Cluster, options Options) *Report {
 		k.checkKubeletFaults()
 		k.checkUnsettled()
 		k.checkLimits()
+		k.checkCosts()
 	}
 	k.checkPods()
 	k.checkServices()
 	k.checkClaims()
+	k.checkRunning()
 	k.checkNewerFeatures()
 	return &Report{OK: len(k.findings) == 0, Nodes: len(c.NodeInfos), Findings: k.findings, NotChecked: k.notChecked}
 }
@@ -97,7 +105,7 @@ func (k *checker) nodes(test func(*cluster.NodeInfo) (detail string, found bool)
 	var items []Item
 	for _, info := range k.NodeInfos {
 		if detail, found := test(info); found && !k.Orphan(info) {
-			items = append(items, Item{info.Name, detail})
+			items = append(items, Item{Name: info.Name, Detail: detail})
 		}
 	}
 	return items

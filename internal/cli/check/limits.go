@@ -15,7 +15,7 @@ const waitingAfter = 30 * time.Second
 // checkLimits finds Pending pods that some kubelet might admit, but that numafit
 // refuses there because proving it would take too much work.
 func (k *checker) checkLimits() {
-	sim := k.Simulator()
+	sim := k.sim
 	limited := map[*fit.Signature][]*placement.Node{}
 	var items []Item
 	for _, read := range k.Pods {
@@ -40,7 +40,7 @@ func (k *checker) checkLimits() {
 			return room > 0 && pod.Check(n).Verdict != nil
 		})
 		if i >= 0 && !slices.ContainsFunc(sim.Nodes, pod.Fits) {
-			items = append(items, Item{read.Namespace + "/" + read.Name, "on " + nodes[i].Name + ": " + pod.Check(nodes[i]).Message})
+			items = append(items, Item{Name: read.Namespace + "/" + read.Name, Detail: "on " + nodes[i].Name + ": " + pod.Check(nodes[i]).Message})
 		}
 	}
 	k.add(Finding{

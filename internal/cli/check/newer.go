@@ -33,7 +33,7 @@ func (k *checker) checkNewerFeatures() {
 	for _, info := range k.NodeInfos {
 		for _, pod := range info.Pods {
 			if resourcehelper.IsPodResizeDeferred(pod) && k.isOurs(pod) && isNewer(info.Object) && outranksAny(pod, info.Pods) {
-				resizing = append(resizing, Item{pod.Namespace + "/" + pod.Name, "on " + info.Name})
+				resizing = append(resizing, Item{Name: pod.Namespace + "/" + pod.Name, Detail: "on " + info.Name})
 			}
 		}
 	}
@@ -76,7 +76,7 @@ func (k *checker) driversOfNodeResources() (items []Item) {
 		}
 	}
 	for driver, names := range byDriver {
-		items = append(items, Item{driver, strings.Join(sets.List(names), ", ")})
+		items = append(items, Item{Name: driver, Detail: strings.Join(sets.List(names), ", ")})
 	}
 	return items
 }

@@ -51,9 +51,9 @@ func (k *checker) checkPods() {
 		switch ours := k.isOurs(pod); {
 		case static || podinfo.Terminal(pod) || podinfo.Placeholder(pod):
 		case !ours && pinned(pod):
-			foreign = append(foreign, Item{name, scheduler})
+			foreign = append(foreign, Item{Name: name, Detail: scheduler})
 		case ours && pod.Spec.NodeName == "" && len(pod.Status.Conditions) == 0 && k.Time.Sub(pod.CreationTimestamp.Time) > ignoredAfter:
-			ignored = append(ignored, Item{name, scheduler})
+			ignored = append(ignored, Item{Name: name, Detail: scheduler})
 		}
 	}
 
@@ -107,7 +107,7 @@ func (k *checker) rejections(infos map[string]*cluster.NodeInfo) []Item {
 
 	var items []Item
 	for name, detail := range details {
-		items = append(items, Item{name, detail})
+		items = append(items, Item{Name: name, Detail: detail})
 	}
 	return items
 }

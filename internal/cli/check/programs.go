@@ -60,12 +60,12 @@ func (k *checker) checkSchedulers() {
 		case elects && s.leaseErr == nil && s.vacancy == "":
 			// A leader is at work, whatever its pod's status says.
 		case ready && s.vacancy != "":
-			leaderless = append(leaderless, Item{s.name, s.vacancy})
+			leaderless = append(leaderless, Item{Name: s.name, Detail: s.vacancy})
 		case ready:
 		case len(s.pods) > 0:
-			down = append(down, Item{s.name, "no pod is ready: " + whyNotReady(s.pods[0])})
+			down = append(down, Item{Name: s.name, Detail: "no pod is ready: " + whyNotReady(s.pods[0])})
 		case podsRead || s.vacancy != "":
-			down = append(down, Item{s.name, cmp.Or(s.vacancy, "it has no pod")})
+			down = append(down, Item{Name: s.name, Detail: cmp.Or(s.vacancy, "it has no pod")})
 		default:
 			k.skip("whether the scheduler %s runs: %s", s.name, k.whyNoPods())
 		}
@@ -96,7 +96,7 @@ func (k *checker) checkProfiles() {
 			continue
 		}
 		for _, profile := range s.config.Profiles {
-			item := Item{cmp.Or(profile.SchedulerName, v1.DefaultSchedulerName), "in " + s.name}
+			item := Item{Name: cmp.Or(profile.SchedulerName, v1.DefaultSchedulerName), Detail: "in " + s.name}
 			for _, plugin := range profile.PluginConfig {
 				args := plugin.Args
 				if plugin.Name == pluginName && args.Mode == "Observe" {

@@ -27,7 +27,7 @@ func (k *checker) checkServices() {
 		elsewhere := func(pod *v1.Pod) bool { return pod.Spec.NodeName != first.Spec.NodeName }
 		if len(pods) > 1 && !slices.ContainsFunc(pods, elsewhere) && slices.ContainsFunc(pods, podinfo.Pinned) && k.NodeInfo(first.Spec.NodeName) != nil {
 			owner := podinfo.ServiceOf(first)
-			stacked = append(stacked, Item{first.Namespace + "/" + owner.Name, fmt.Sprintf("%s, %d replicas on %s", owner.Kind, len(pods), first.Spec.NodeName)})
+			stacked = append(stacked, Item{Name: first.Namespace + "/" + owner.Name, Detail: fmt.Sprintf("%s, %d replicas on %s", owner.Kind, len(pods), first.Spec.NodeName)})
 		}
 	}
 	k.add(Finding{

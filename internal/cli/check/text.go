@@ -1,6 +1,8 @@
 package check
 
 import (
+	"strings"
+
 	"github.com/numafit/numafit/internal/cli/term"
 	"github.com/numafit/numafit/internal/cli/zonebars"
 )
@@ -15,7 +17,7 @@ func (r *Report) Print(p *term.Page, all bool) {
 		} else {
 			p.Linef("%s (%d)", p.Paint(zonebars.Red, f.Message), len(f.Items))
 		}
-		for i, like := range term.GroupBy(f.Items, func(item Item) string { return item.Detail }) {
+		for i, like := range term.GroupBy(f.Items, func(item Item) string { return item.Detail + item.Config }) {
 			if i == fewDetails && !all {
 				p.Linef("  and more; use --all to see them")
 				break
@@ -25,6 +27,12 @@ func (r *Report) Print(p *term.Page, all bool) {
 				names = append(names, item.Name)
 			}
 			p.Linef("  %s  %s", term.Names(names, all), p.Paint(zonebars.Dim, like[0].Detail))
+			for line := range strings.Lines(like[0].Config) {
+				p.Linef("      %s", strings.TrimSpace(line))
+			}
+		}
+		if len(f.Workloads) > 0 {
+			p.Linef("  This affects %s.", term.Names(f.Workloads, all))
 		}
 		p.Linef("  → %s", f.Fix)
 	}

@@ -13,11 +13,15 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	resourcedefaults "k8s.io/kubernetes/pkg/apis/resource/v1"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/dynamicresources"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
 
-	"github.com/numafit/numafit/internal/cli/claims"
 	"github.com/numafit/numafit/internal/cli/manifest"
 	"github.com/numafit/numafit/internal/model/podinfo"
+	"github.com/numafit/numafit/internal/placement"
+	"github.com/numafit/numafit/internal/placement/claims"
 )
 
 // This file reads the objects of resource.k8s.io.
@@ -27,6 +31,9 @@ const withoutDRA = "DRA devices are not shown and claims are not checked"
 // Devices returns the nodes' DRA devices. It remembers them, so call it after Narrow and ApplyTo.
 func (c *Cluster) Devices() *claims.Devices {
 	if c.devices == nil {
+		// These are the scheduler's on a 1.38 API server. One stores lists as attributes, and operations to skip, only where their gates are on.
+		c.DRA.Features = dynamicresources.AllocatorFeatures(feature.NewSchedulerFeaturesFromGates(utilfeature.DefaultFeatureGate))
+		c.DRA.Features.ListTypeAttributes, c.DRA.Features.OptionalNodeOperations = true, true
 		c.devices = claims.New(&c.DRA, c.NodeInfos)
 	}
 	return c.devices
@@ -82,12 +89,12 @@ func (o *Objects) skipDRA(cause error) {
 
 // UsesDRA tells whether what was read shows any sign of DRA.
 func (o *Objects) UsesDRA() bool {
-	return len(o.DRA.Slices) > 0 || slices.ContainsFunc(o.Pods, HoldsClaims)
+	return len(o.DRA.Slices) > 0 || slices.ContainsFunc(o.Pods, podinfo.HoldsClaims)
 }
 
-// HoldsClaims tells whether a pod runs with devices from DRA.
-func HoldsClaims(pod *v1.Pod) bool {
-	return pod.Spec.NodeName != "" && !podinfo.Terminal(pod) && (len(pod.Spec.ResourceClaims) > 0 || pod.Status.ExtendedResourceClaimStatus != nil)
+// Audit says how a pod of a node is aligned.
+func (c *Cluster) Audit(info *NodeInfo, pod *v1.Pod) placement.Audit {
+	return placement.AuditOf(pod, info.View, c.Devices().Audit)
 }
 
 // checkSavedDRA leaves claims unchecked if the files lack a kind of object that they need.
@@ -99,7 +106,7 @@ func (o *Objects) checkSavedDRA() {
 		o.skipDRA(errors.New("the files have no ResourceSlices"))
 	case len(d.Classes) == 0:
 		o.skipDRA(errors.New("the files have no DeviceClasses"))
-	case len(d.Claims) == 0 && slices.ContainsFunc(o.Pods, HoldsClaims):
+	case len(d.Claims) == 0 && slices.ContainsFunc(o.Pods, podinfo.HoldsClaims):
 		o.skipDRA(errors.New("the files have no ResourceClaims"))
 	}
 }

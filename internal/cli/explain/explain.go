@@ -69,6 +69,8 @@ type Container struct {
 type Binding struct {
 	Node  string `json:"node"`
 	Zones []int  `json:"zones,omitempty"`
+	// Alignment is absent until the node's NRT says what the pod holds.
+	Alignment *placement.Audit `json:"alignment,omitempty"`
 }
 
 // explainer holds what the answers for all pods share.
@@ -147,6 +149,9 @@ func (e *explainer) bindingOf(pod *v1.Pod) *Binding {
 		return nil
 	}
 	if info != nil {
+		if audit := c.Audit(info, pod); audit.State != "" {
+			b.Alignment = &audit
+		}
 		uid, _ := podinfo.KubeletUID(pod)
 		for _, resident := range nodes.Describe(info).Pods {
 			if resident.UID == uid {

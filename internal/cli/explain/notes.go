@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/kubernetes/pkg/apis/core/v1/helper/qos"
 
+	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/placement"
 )
@@ -18,6 +19,11 @@ func (e *explainer) notes(read *v1.Pod, pod *placement.Pod) []string {
 	var notes []string
 	if read.Status.Phase == v1.PodFailed && read.Status.Reason != "" {
 		notes = append(notes, fmt.Sprintf("The pod failed on %s with %s. The answer is for a new pod like it.", read.Spec.NodeName, read.Status.Reason))
+	}
+	if _, err := fit.MinAlignmentOf(read); err == nil { // Every node refuses an invalid value, and says so.
+		if unknown := placement.UnknownAnnotation(read); unknown != "" {
+			notes = append(notes, "The pod's request has no effect: "+unknown+".")
+		}
 	}
 	if mark, ok := podinfo.EarmarkOf(read); ok {
 		notes = append(notes, fmt.Sprintf("Node %s is earmarked for the pod until %s, and is left to drain.", mark.Node, mark.Until.Format(time.RFC3339)))

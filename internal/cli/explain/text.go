@@ -19,13 +19,15 @@ const fewGroups = 4
 // long lists short.
 func (r *Report) Print(page *term.Page, all bool) {
 	for i := range r.Pods {
-		printer{page, all}.pod(&r.Pods[i])
+		printer{page, all, r.Pods[i].Bound != nil}.pod(&r.Pods[i])
 	}
 }
 
 type printer struct {
 	*term.Page
 	all bool
+	// oneMore is set if the nodes' answers are about a new pod like one that runs.
+	oneMore bool
 }
 
 func (p printer) pod(pod *Pod) {
@@ -82,6 +84,11 @@ func (p printer) headline(pod *Pod, fitting int) {
 			where += ", in " + term.Zones(b.Zones)
 		}
 		p.Linef("%s", p.Paint(zonebars.Green, where+"."))
+		if a := b.Alignment; a != nil {
+			colour := map[bool]zonebars.Colour{false: zonebars.Green, true: zonebars.Red}[a.Faulty()]
+			p.Linef("%s", p.Paint(colour, "It is "+a.String()+"."))
+		}
+		p.Gap()
 		fits, doesNot = "One more like it fits", "One more like it does not fit"
 	}
 	if fitting == 0 {
@@ -139,13 +146,17 @@ func (p printer) fitting(names string, like []Node) {
 		rows = append(rows, []string{placement.Container, where})
 	}
 	p.Table("    ", append(rows, n.claimRows()...))
+	apart, split := "not aligned: ", "admitted, but not aligned"
+	if p.oneMore {
+		apart, split = "the new pod would be split: ", "the new pod would be split"
+	}
 	if n.DevicesApart != "" {
-		p.Linef("    %s", p.Paint(zonebars.Yellow, "not aligned: "+n.DevicesApart))
+		p.Linef("    %s", p.Paint(zonebars.Yellow, apart+n.DevicesApart))
 	}
 	if len(rows) == 0 && n.Kubelet != nil {
 		p.Linef("    nothing is pinned")
 	} else if n.Alignment == numa.Split.String() {
-		p.Linef("    %s", p.Paint(zonebars.Yellow, "admitted, but not aligned"))
+		p.Linef("    %s", p.Paint(zonebars.Yellow, split))
 	}
 }
 

@@ -7,9 +7,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/numafit/numafit/internal/cli/claims"
 	"github.com/numafit/numafit/internal/cli/term"
 	"github.com/numafit/numafit/internal/model/podinfo"
+	"github.com/numafit/numafit/internal/placement/claims"
 )
 
 // DRADevice is a device that a DRA driver publishes for the node.

@@ -93,7 +93,7 @@ const (
 	StateEnded = "ended"
 )
 
-// Pod is a pod that holds something in a zone, or is about to.
+// Pod is a pod that holds something in a zone, or is about to, or asks for alignment.
 type Pod struct {
 	Namespace string    `json:"namespace,omitempty"`
 	Name      string    `json:"name,omitempty"`
@@ -108,8 +108,10 @@ type Pod struct {
 	Devices []Holding `json:"devices,omitempty"`
 	// DRADevices are by driver.
 	DRADevices []Holding `json:"draDevices,omitempty"`
+	// Alignment is absent until the NRT says what the pod holds.
+	Alignment *placement.Audit `json:"alignment,omitempty"`
 
-	// unpinned is set for a pod that is listed only for its claims.
+	// unpinned is set for a pod that is listed only for its claims or its annotation.
 	unpinned bool
 }
 
@@ -126,6 +128,13 @@ func New(c *cluster.Cluster) *Report {
 	for _, info := range c.NodeInfos {
 		n := Describe(info)
 		n.addDRA(c.Devices().On(&placement.Node{NodeInfo: *info}))
+		for _, pod := range info.Pods {
+			uid, _ := podinfo.KubeletUID(pod)
+			audit := c.Audit(info, pod)
+			if audit.Faulty() || audit.State != "" && slices.ContainsFunc(n.Pods, func(p Pod) bool { return p.UID == uid }) {
+				n.podFor(pod).Alignment = &audit
+			}
+		}
 		r.Nodes = append(r.Nodes, n)
 	}
 	return r

@@ -10,6 +10,7 @@ import (
 	"github.com/numafit/numafit/internal/cli/zonebars"
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/placement"
 )
 
 // Print draws the nodes. Unless all is set, it cuts long lists of pods short.
@@ -91,8 +92,8 @@ func (n *Node) printPods(p *term.Page, all bool) {
 	var rows [][]string
 	hidden := 0
 	for i := range n.Pods {
-		// Pods on their way in or out are what a reader is looking for.
-		if pod := &n.Pods[i]; all || len(rows) < few || pod.State != StateAdmitted {
+		// Pods that are not aligned, or on their way in or out, are what a reader is looking for.
+		if pod := &n.Pods[i]; all || len(rows) < few || pod.State != StateAdmitted || pod.Alignment != nil && pod.Alignment.Faulty() {
 			rows = append(rows, []string{pod.Where(), pod.Title(), pod.describe()})
 		} else {
 			hidden++
@@ -115,7 +116,7 @@ func (p *Pod) Title() string {
 // Where names the pod's zones.
 func (p *Pod) Where() string {
 	if p.unpinned {
-		return "not pinned"
+		return "no zone"
 	}
 	if len(p.Zones) == 0 {
 		return "zone ?"
@@ -140,6 +141,13 @@ func (p *Pod) describe() string {
 	}
 	if p.Static {
 		parts = append(parts, "static pod")
+	}
+	switch a := p.Alignment; {
+	case a == nil:
+	case a.State == placement.StateAligned:
+		parts = append(parts, a.State)
+	default:
+		parts = append(parts, a.String())
 	}
 	state := map[string]string{StateInFlight: "in flight", StateTerminating: "terminating", StateEnded: "ended"}[p.State]
 	return strings.Join(slices.DeleteFunc(append(parts, state), func(s string) bool { return s == "" }), ", ")

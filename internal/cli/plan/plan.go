@@ -15,12 +15,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/numafit/numafit/internal/cli/caveat"
-	"github.com/numafit/numafit/internal/cli/claims"
 	"github.com/numafit/numafit/internal/cli/cluster"
 	"github.com/numafit/numafit/internal/cli/manifest"
 	"github.com/numafit/numafit/internal/cli/nodes"
 	"github.com/numafit/numafit/internal/fit/score"
 	"github.com/numafit/numafit/internal/placement"
+	"github.com/numafit/numafit/internal/placement/claims"
 )
 
 // Report is the answer of kubectl numa plan.

@@ -16,17 +16,18 @@ func Guaranteed(pod *v1.Pod) bool {
 		return pod.Status.QOSClass == v1.PodQOSGuaranteed
 	}
 	if HasPodLevelResources(pod) {
-		return requestsEqualLimits(pod.Spec.Resources)
+		return RequestsEqualLimits(pod.Spec.Resources)
 	}
 	for c := range containersOf(pod) {
-		if !requestsEqualLimits(&c.Resources) {
+		if !RequestsEqualLimits(&c.Resources) {
 			return false
 		}
 	}
 	return len(pod.Spec.Containers) > 0
 }
 
-func requestsEqualLimits(r *v1.ResourceRequirements) bool {
+// RequestsEqualLimits reports whether CPU and memory have limits, and no other requests.
+func RequestsEqualLimits(r *v1.ResourceRequirements) bool {
 	for _, name := range []v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory} {
 		limit := r.Limits[name]
 		if limit.Sign() <= 0 {

@@ -86,3 +86,8 @@ func IsManagerRejection(reason, message string) bool {
 func Rejected(pod *v1.Pod) bool {
 	return pod.Status.Phase == v1.PodFailed && IsManagerRejection(pod.Status.Reason, pod.Status.Message)
 }
+
+// HoldsClaims reports whether a pod runs with devices from DRA.
+func HoldsClaims(pod *v1.Pod) bool {
+	return pod.Spec.NodeName != "" && !Terminal(pod) && (len(pod.Spec.ResourceClaims) > 0 || pod.Status.ExtendedResourceClaimStatus != nil)
+}

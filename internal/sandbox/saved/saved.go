@@ -15,10 +15,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/numafit/numafit/internal/cli/claims"
 	"github.com/numafit/numafit/internal/cli/cluster"
 	"github.com/numafit/numafit/internal/model/podinfo"
 	"github.com/numafit/numafit/internal/nrt"
+	"github.com/numafit/numafit/internal/placement/claims"
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
 )

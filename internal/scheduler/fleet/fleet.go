@@ -1,11 +1,12 @@
 // Package fleet sums up the cluster for the scheduler's metrics: how much room the
-// nodes have, and which pinned pods wait for it.
+// nodes have, which pinned pods wait for it, and how the running pods are aligned.
 //
 // Its handler of pod events only files each pod under its node. A node's sums are
 // worked out when somebody asks, and are kept until the node changes.
 package fleet
 
 import (
+	"context"
 	"iter"
 	"maps"
 	"slices"
@@ -20,16 +21,20 @@ import (
 
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/placement"
+	"github.com/numafit/numafit/internal/placement/claims"
 )
 
 // Options configures a Fleet.
 type Options struct {
 	Nodes corelisters.NodeLister
-	Pods  corelisters.PodLister
 	// View returns a node's current view.
 	View func(nodeName string) *fit.NodeView
-	// NewPod prepares a pod to be put to nodes.
-	NewPod func(*v1.Pod) *placement.Pod
+	// DRA returns the cluster's slices, classes and claims.
+	DRA func() *claims.Objects
+	// PoolLabel is the label of nodes by which Room.Pools goes, or "".
+	PoolLabel string
+	// Report puts an event on a pod. If it returns false, it is called again later.
+	Report func(context.Context, Fault) bool
 	// Ours tells this scheduler's profiles from others.
 	Ours func(schedulerName string) bool
 	// Leading tells whether this replica is the one that counts and reports.
@@ -45,20 +50,35 @@ type Fleet struct {
 	// hosts has the nodes that have pods.
 	hosts   map[string]*host
 	waiting map[types.UID]waiter
+	// unbound has every pod with no node, whichever scheduler it waits for.
+	unbound map[types.UID]*unboundPod
+	audited map[string]int
 	// shared has one copy of the requests that many pods have in common.
 	shared map[requestsKey]placement.Amounts
 
 	// scraping guards the fields below, which only Room uses.
 	scraping sync.Mutex
 	rooms    map[string]*nodeRoom
-	typical  map[string]*placement.Pod
+	sim      placement.Simulator
+
+	// audits is used only by RunAudits.
+	audits map[string]*nodeAudit
+}
+
+// unboundPod is replaced when its pod changes. Only Room reads or sets its shape.
+type unboundPod struct {
+	pod   *v1.Pod
+	shape placement.ShapeKey
 }
 
 // host is the pods that are bound to one node.
 type host struct {
 	pods []*v1.Pod
-	// requests has an entry for each pod, which is nil until it is needed.
+	// requests and shapes have an entry for each pod, which is unset until it is needed.
 	requests []placement.Amounts
+	shapes   []placement.ShapeKey
+	// changes counts the events of those pods.
+	changes int
 	// totals is nil if the pods' requests have changed since it was made.
 	totals *placement.Node
 }
@@ -69,7 +89,7 @@ func (h *host) index(pod *v1.Pod) int {
 
 // New returns a fleet that knows no pods yet.
 func New(options Options) *Fleet {
-	return &Fleet{options: options, hosts: map[string]*host{}, waiting: map[types.UID]waiter{}}
+	return &Fleet{options: options, hosts: map[string]*host{}, waiting: map[types.UID]waiter{}, unbound: map[types.UID]*unboundPod{}}
 }
 
 // PodChanged takes a pod from the watch. old is nil for a pod that is new to it.
@@ -77,6 +97,7 @@ func (f *Fleet) PodChanged(old, pod *v1.Pod) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if pod.Spec.NodeName == "" {
+		f.unbound[pod.UID] = &unboundPod{pod: pod}
 		f.noteWaiting(old, pod)
 		return
 	}
@@ -85,18 +106,24 @@ func (f *Fleet) PodChanged(old, pod *v1.Pod) {
 		h = &host{}
 		f.hosts[pod.Spec.NodeName] = h
 	}
+	h.changes++
 	i := -1
 	if old != nil && old.Spec.NodeName != "" {
 		i = h.index(pod)
 	}
 	if i < 0 {
 		h.pods, h.requests, h.totals = append(h.pods, pod), append(h.requests, nil), nil
+		h.shapes = append(h.shapes, placement.ShapeKey{})
+		delete(f.unbound, pod.UID)
 		f.noteBound(pod)
 		return
 	}
 	// A resize begins with a new generation, and ends with the removal of a condition.
 	if old, h.pods[i] = h.pods[i], pod; old.Generation != pod.Generation || len(old.Status.Conditions) > len(pod.Status.Conditions) {
 		h.requests[i], h.totals = nil, nil
+	}
+	if h.requests[i] == nil || old.Annotations[fit.AlignmentAnnotation] != pod.Annotations[fit.AlignmentAnnotation] {
+		h.shapes[i] = placement.ShapeKey{}
 	}
 }
 
@@ -105,9 +132,11 @@ func (f *Fleet) PodDeleted(pod *v1.Pod) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	delete(f.waiting, pod.UID)
+	delete(f.unbound, pod.UID)
 	if h := f.hosts[pod.Spec.NodeName]; h != nil {
 		if i := h.index(pod); i >= 0 {
 			h.pods, h.requests, h.totals = slices.Delete(h.pods, i, i+1), slices.Delete(h.requests, i, i+1), nil
+			h.shapes, h.changes = slices.Delete(h.shapes, i, i+1), h.changes+1
 		}
 		if len(h.pods) == 0 {
 			delete(f.hosts, pod.Spec.NodeName)
@@ -182,6 +211,13 @@ func withView(totals *placement.Node, object *v1.Node, view *fit.NodeView) *plac
 	n := *totals
 	n.View = view
 	return &n
+}
+
+// devices indexes the DRA objects as they are now. A search for devices ends with the time for stranding.
+func (f *Fleet) devices() *claims.Devices {
+	objects := f.options.DRA()
+	objects.SearchTimeout = strandingTime
+	return claims.New(objects, nil)
 }
 
 func (f *Fleet) now() time.Time { return f.options.Clock.Now() }

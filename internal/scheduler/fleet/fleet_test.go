@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"testing"
@@ -16,7 +17,7 @@ import (
 	"github.com/numafit/numafit/internal/cache"
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/model/numa"
-	"github.com/numafit/numafit/internal/placement"
+	"github.com/numafit/numafit/internal/placement/claims"
 	"github.com/numafit/numafit/internal/sandbox/kubelet"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 	"github.com/numafit/numafit/test/fixture"
@@ -25,17 +26,22 @@ import (
 // world is a fleet, with stores in place of the informers.
 type world struct {
 	*Fleet
-	tb          testing.TB
-	clock       *clocktesting.FakeClock
-	nodes, pods toolscache.Indexer
-	views       map[string]*fit.NodeView
+	tb     testing.TB
+	clock  *clocktesting.FakeClock
+	nodes  toolscache.Indexer
+	faults []Fault
+	views  map[string]*fit.NodeView
 }
 
 func newWorld(tb testing.TB) *world {
-	store := func() toolscache.Indexer { return toolscache.NewIndexer(toolscache.MetaNamespaceKeyFunc, nil) }
-	w := &world{tb: tb, clock: clocktesting.NewFakeClock(fixture.Epoch), nodes: store(), pods: store(), views: map[string]*fit.NodeView{}}
+	nodes := toolscache.NewIndexer(toolscache.MetaNamespaceKeyFunc, nil)
+	w := &world{tb: tb, clock: clocktesting.NewFakeClock(fixture.Epoch), nodes: nodes, views: map[string]*fit.NodeView{}}
 	w.Fleet = New(Options{
-		Nodes: corelisters.NewNodeLister(w.nodes), Pods: corelisters.NewPodLister(w.pods), NewPod: new(placement.Simulator).NewPod,
+		Nodes: corelisters.NewNodeLister(w.nodes), DRA: func() *claims.Objects { return &claims.Objects{} }, PoolLabel: "pool",
+		Report: func(_ context.Context, fault Fault) bool {
+			w.faults = append(w.faults, fault)
+			return true
+		},
 		View: func(name string) *fit.NodeView { return w.views[name] }, Ours: fixture.Ours, Clock: w.clock,
 		Leading: func() bool { return true },
 	})
@@ -67,7 +73,6 @@ func (w *world) add(name string, n *fixture.Node, object *v1.Node) {
 	for _, pod := range n.Running {
 		pod = new(*pod)
 		pod.Spec.NodeName = name
-		fixture.Must(w.tb, w.pods.Add(pod))
 		w.PodChanged(nil, pod)
 	}
 }
@@ -107,7 +112,7 @@ func TestRoomFollowsTheNodesAndTheirPods(t *testing.T) {
 	w.wantResources(Amount{20, 8, 6}, Amount{4, 2, 1})
 }
 
-func TestEachResourceIsStrandedForItsOwnTypicalPod(t *testing.T) {
+func TestRoomIsStrandedForWaitingPodsAndNotForDaemonSets(t *testing.T) {
 	w := newWorld(t)
 	daemon := func(name string) *v1.Pod {
 		pod := pods.Pinned(name, 2)
@@ -117,10 +122,27 @@ func TestEachResourceIsStrandedForItsOwnTypicalPod(t *testing.T) {
 	n, object := gpuNode(t, 12, pods.New("trainer", pods.App("app", pods.CPU(7), pods.GPUs(1))),
 		pods.Pinned("web-0", 1), pods.Pinned("web-1", 1), daemon("d-0"), daemon("d-1"), daemon("d-2"), pods.Pinned("other", 3))
 	w.add("n", n, object)
-	// The zones have 1 and 5 CPUs free. That strands a pod of 2 CPUs, but nobody wants more of a DaemonSet's.
-	w.wantResources(Amount{24, 6, 0}, Amount{4, 3, 0})
-	if cpus, gpus := w.typical["cpu"], w.typical[pods.GPU]; cpus.Requests["cpu"] != 1000 || gpus.Name != "trainer" {
-		t.Errorf("the typical pods are %s and %s", cpus.Name, gpus.Name)
+	// The zones have 1 and 5 CPUs free. That would strand 2 for a DaemonSet's pod, and strands 3 for the pod of 3.
+	w.wantResources(Amount{24, 6, 3}, Amount{4, 3, 0})
+	w.PodChanged(nil, pods.New("elsewhere", pods.App("app", pods.CPU(6), pods.GPUs(2)), pods.Selecting("pool", "other")))
+	w.wantResources(Amount{24, 6, 3}, Amount{4, 3, 0})
+	waiting := pods.New("waiting", pods.App("app", pods.CPU(6), pods.GPUs(3)))
+	w.PodChanged(nil, waiting)
+	w.wantResources(Amount{24, 6, 6}, Amount{4, 3, 3})
+	w.PodDeleted(waiting)
+	w.wantResources(Amount{24, 6, 3}, Amount{4, 3, 0})
+}
+
+func TestRoomByPoolLabel(t *testing.T) {
+	w := newWorld(t)
+	n, object := gpuNode(t, 10, pods.Pinned("pod", 6))
+	for i := range maxPools + 2 {
+		object.Labels = map[string]string{"pool": fmt.Sprintf("%02d", i)}
+		w.add(fmt.Sprint("node-", i), n, object)
+	}
+	got := w.Room().Pools
+	if len(got) != maxPools+1 || got["00"]["cpu"] != (Amount{20, 14, 6}) || got[otherPools]["cpu"] != (Amount{40, 28, 12}) {
+		t.Errorf("%d pools; the first has %v, and the rest %v", len(got), got["00"], got[otherPools])
 	}
 }
 

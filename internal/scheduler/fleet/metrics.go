@@ -11,13 +11,19 @@ import (
 var (
 	leader = gauge("leader", "1 on the replica that leads, and 0 on a standby.")
 
-	allocatable = gauge("resource_allocatable", "CPUs or devices that the schedulable nodes with NUMA data offer.", "resource")
+	allocatable = gauge("resource_allocatable", "CPUs, devices or a DRA driver's devices that the schedulable nodes with NUMA data offer.", "resource")
 	free        = gauge("resource_free", "Those of numafit_resource_allocatable that no pod has requested.", "resource")
 	stranded    = gauge("resource_stranded",
-		"Free CPUs or devices that the most common pinned pod could use by the nodes' totals, but not by their zones.", "resource")
+		"Free CPUs or devices that a common or waiting pod could use by the nodes' totals, but not by their zones.", "resource")
 	wholeNodes = gauge("whole_nodes_free", "Nodes with this resource on which nine tenths of the CPUs and of each kind of device are free.", "resource")
 	zones      = gauge("zones", "NUMA zones, by whether any pod holds CPUs or devices of theirs.", "state")
 	kubelets   = gauge("kubelets", "Nodes with NUMA data, by their kubelet's version and whether that is modelled.", "version", "modelled")
+
+	poolAllocatable = gauge("pool_resource_allocatable", "numafit_resource_allocatable by the nodes' poolLabel.", "pool", "resource")
+	poolFree        = gauge("pool_resource_free", "numafit_resource_free by the nodes' poolLabel.", "pool", "resource")
+	poolStranded    = gauge("pool_resource_stranded", "numafit_resource_stranded by the nodes' poolLabel.", "pool", "resource")
+
+	auditedPods = gauge("audited_pods", "Running pods of any scheduler that are pinned or ask for alignment, by what they got.", "result")
 
 	waitingPods   = gauge("waiting_pods", "Pinned pods that wait for this scheduler.", "reason")
 	oldestWaiting = gauge("oldest_waiting_pod_seconds", "How long the oldest of numafit_waiting_pods has waited.")
@@ -46,7 +52,9 @@ func (c *Collector) Register() {
 
 // DescribeWithStability implements metrics.StableCollector.
 func (*Collector) DescribeWithStability(ch chan<- *metrics.Desc) {
-	for _, desc := range []*metrics.Desc{leader, allocatable, free, stranded, wholeNodes, zones, kubelets, waitingPods, oldestWaiting} {
+	for _, desc := range []*metrics.Desc{
+		leader, allocatable, free, stranded, wholeNodes, zones, kubelets, poolAllocatable, poolFree, poolStranded, auditedPods, waitingPods, oldestWaiting,
+	} {
 		ch <- desc
 	}
 }
@@ -70,10 +78,21 @@ func (c *Collector) CollectWithStability(ch chan<- metrics.Metric) {
 		set(stranded, float64(amount.Stranded), name)
 		set(wholeNodes, float64(room.WholeNodes[name]), name)
 	}
+	for pool, resources := range room.Pools {
+		for name, amount := range resources {
+			set(poolAllocatable, float64(amount.Allocatable), pool, name)
+			set(poolFree, float64(amount.Free), pool, name)
+			set(poolStranded, float64(amount.Stranded), pool, name)
+		}
+	}
 	set(zones, float64(room.FreeZones), "free")
 	set(zones, float64(room.Zones-room.FreeZones), "used")
 	for version, count := range room.Kubelets {
 		set(kubelets, float64(count), version.String(), strconv.FormatBool(version.Modelled()))
+	}
+
+	for result, count := range f.Audited() {
+		set(auditedPods, float64(count), result)
 	}
 
 	waiting := f.Waiting()

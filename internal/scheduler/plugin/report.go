@@ -1,14 +1,27 @@
 package plugin
 
 import (
+	"context"
 	"slices"
+	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
+	eventsv1 "k8s.io/api/events/v1"
 	resourceapi "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/numafit/numafit/internal/cache"
 	"github.com/numafit/numafit/internal/fit"
+	"github.com/numafit/numafit/internal/scheduler/fleet"
+)
+
+const (
+	eventTimeout = 5 * time.Second
+	// maxEventNote is the API server's limit, in bytes.
+	maxEventNote = 1024
 )
 
 // viewChanged runs under the cache's lock.
@@ -74,4 +87,23 @@ func (s *shared) reportReleasedClaim(pod *v1.Pod, claim *resourceapi.ResourceCla
 	related := &v1.ObjectReference{APIVersion: resourceapi.SchemeGroupVersion.String(), Kind: "ResourceClaim", Namespace: claim.Namespace, Name: claim.Name}
 	s.first.EventRecorder().WithLogger(s.logger).Eventf(pod, related, v1.EventTypeNormal, "ClaimReleased", "Scheduling",
 		"The pod no longer holds the devices of claim %s, which it got for a binding that did not happen.", claim.Name)
+}
+
+// reportFault gives a running pod an event. Its name follows from the pod, so that a new leader adds no second one.
+func (s *shared) reportFault(ctx context.Context, fault fleet.Fault) (done bool) {
+	ctx, cancel := context.WithTimeout(ctx, eventTimeout)
+	defer cancel()
+	pod, controller := fault.Pod, s.first.ProfileName()
+	_, err := s.first.ClientSet().EventsV1().Events(pod.Namespace).Create(ctx, &eventsv1.Event{
+		ObjectMeta: metav1.ObjectMeta{Name: "numafit-audit." + string(pod.UID)},
+		Regarding:  v1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
+		EventTime:  metav1.NowMicro(), ReportingController: controller, ReportingInstance: controller,
+		Type: v1.EventTypeWarning, Action: "Auditing", Reason: fault.Reason, Note: strings.ToValidUTF8(fault.Message[:min(len(fault.Message), maxEventNote)], ""),
+	}, metav1.CreateOptions{})
+	if err == nil || apierrors.IsAlreadyExists(err) {
+		return true
+	}
+	s.logger.Error(err, "Cannot put an event on a pod that is not aligned", "pod", klog.KObj(pod))
+	// What is refused would be again, and would hold up the other pods' events.
+	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsNotFound(err)
 }

@@ -194,6 +194,7 @@ func (s *shared) addProfile(p *plugin, args *config.NodeResourceTopologyMatchArg
 		{"cache.resyncMethod", args.Cache.ResyncMethod == s.args.Cache.ResyncMethod},
 		{"nodesWithoutTopology", args.NodesWithoutTopology == s.args.NodesWithoutTopology},
 		{"newNodeGracePeriodSeconds", *args.NewNodeGracePeriodSeconds == *s.args.NewNodeGracePeriodSeconds},
+		{"poolLabel", args.PoolLabel == s.args.PoolLabel},
 	} {
 		if !field.equal {
 			return fmt.Errorf("args.%s: profiles %q and %q share one cache, so they must have the same value",
@@ -241,6 +242,7 @@ func (s *shared) startLeading(ctx context.Context) {
 	go wait.UntilWithContext(ctx, s.nominations.Sweep, time.Second)
 	go s.ledger.Run(ctx)
 	go s.conditions.Run(ctx)
+	go s.fleet.RunAudits(ctx)
 }
 
 // await blocks until the cache has started. The scheduler waits only for its

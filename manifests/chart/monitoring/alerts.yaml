@@ -24,6 +24,13 @@ groups:
         annotations:
           summary: A pinned pod has waited {{ $value | humanizeDuration }} for a node.
 
+      - alert: NumafitPodsNotAligned
+        expr: max by (result) (numafit_audited_pods{result!="aligned"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Running pods with the finding {{ $labels.result }}: {{ $value }}. kubectl numa check names them."
+
       - alert: NumafitKubeletNotModelled
         expr: max by (version) (numafit_kubelets{modelled="false"}) > 0
         for: 15m

@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/numafit/numafit/internal/cli/capacity"
 	"github.com/numafit/numafit/internal/cli/check"
 	"github.com/numafit/numafit/internal/cli/explain"
 	"github.com/numafit/numafit/internal/cli/plan"
@@ -129,7 +130,7 @@ func TestClaimsGetWhatThePlanSays(t *testing.T) {
 	spec.Name, spec.Slices = "gpus", claims.GPU.Slices("gpus", claims.GPU.Devices(2, 2))
 	h.StartUpdater(h.AddNode(spec))
 	h.WaitAvailable(spec.Name, "cpu", 12, 8)
-	h.StartScheduler(sandbox.SchedulerOptions{})
+	scheduler := h.StartScheduler(sandbox.SchedulerOptions{})
 
 	// The kubelet keeps to zone 0, so a strict pod can have only that zone's devices.
 	r, _ := report[plan.Report](h, "plan", "-f", fileOf(h, template, deployment(3, strict)))
@@ -154,6 +155,7 @@ func TestClaimsGetWhatThePlanSays(t *testing.T) {
 		}
 		return nil
 	})
+	waitForGauges(h, scheduler, capacity.Amounts{"cpu": 4, claims.GPU.Name: 2})
 
 	// Other pods take the rest, apart from their CPUs.
 	r, _ = report[plan.Report](h, "plan", "-f", fileOf(h, deployment(3, lenient)))
@@ -164,6 +166,8 @@ func TestClaimsGetWhatThePlanSays(t *testing.T) {
 	h.WaitTally(sandbox.Tally{Admitted: 4, Unschedulable: 2})
 	h.WaitAvailable(spec.Name, "cpu", 4, 8)
 	waitForFindings(h, "devices_apart")
+	waitForAudit(h, scheduler, map[string]float64{"aligned": 2, "split": 2})
+	h.WaitMetric(scheduler, 0, "numafit_resource_free", fmt.Sprintf("resource=%q", claims.GPU.Name))
 	if found, _ := report[check.Report](h, "check"); len(found.Findings[0].Items) != 2 {
 		t.Errorf("findings = %+v", found.Findings)
 	}

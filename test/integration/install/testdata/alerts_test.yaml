@@ -42,6 +42,20 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "A pinned pod has waited 32m 0s for a node."}
 
+  - name: pods that stay split are reported, and aligned ones are not
+    interval: 1m
+    input_series:
+      - {series: 'numafit_audited_pods{result="aligned"}', values: 40x20}
+      - {series: 'numafit_audited_pods{result="split"}', values: 2x20}
+      - {series: 'numafit_audited_pods{result="not_pinned"}', values: 1x5 0x14}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: NumafitPodsNotAligned}
+      - eval_time: 16m
+        alertname: NumafitPodsNotAligned
+        exp_alerts:
+          - exp_labels: {severity: warning, result: split}
+            exp_annotations: {summary: "Running pods with the finding split: 2. kubectl numa check names them."}
+
   - name: only the kubelet version that is not modelled is named
     interval: 1m
     input_series:

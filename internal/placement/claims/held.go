@@ -7,12 +7,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
-	"github.com/numafit/numafit/internal/fit/dra"
-	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/placement"
 )
 
@@ -36,7 +33,7 @@ type Device struct {
 // On lists the devices of a node's own pools, in their latest generation.
 func (d *Devices) On(n *placement.Node) (devices []Device) {
 	name, latest := hardware(n).Name, map[Pool]int64{}
-	own := slices.DeleteFunc(d.inventory.SlicesFor(name), func(slice *resourceapi.ResourceSlice) bool { return ptr.Deref(slice.Spec.NodeName, "") != name })
+	own := d.own[name]
 	for _, slice := range own {
 		latest[poolOfSlice(slice)] = max(latest[poolOfSlice(slice)], slice.Spec.Pool.Generation)
 	}
@@ -89,18 +86,13 @@ func (d *Devices) usersOf(claim *resourceapi.ResourceClaim) (pods []*v1.Pod) {
 	return pods
 }
 
-// Apart says which of a bound pod's devices is not beside what it holds in the zones, if any.
-func (d *Devices) Apart(pod *v1.Pod, machine *numa.Machine, holding *numa.Holding) (message string) {
-	request, err := dra.Source{ClassFor: d.extended.GetDeviceClass, Claim: func(namespace, name string) (*resourceapi.ResourceClaim, error) {
-		if claim := d.claims[types.NamespacedName{Namespace: namespace, Name: name}]; claim != nil {
-			return claim, nil
-		}
-		return nil, fmt.Errorf("no claim %s", name)
-	}}.RequestOf(pod)
-	if err == nil {
-		_, message = d.inventory.Audit(request, pod.Spec.NodeName, machine, holding)
+// PoolKey is the same for nodes that have as many devices of each driver in each zone.
+func PoolKey(devices []Device) string {
+	counts := map[string]int{}
+	for _, device := range devices {
+		counts[fmt.Sprint(device.Pool.Driver, " ", ptr.Deref(device.Zone, -1))]++
 	}
-	return message
+	return fmt.Sprint(counts)
 }
 
 // Schedulers returns, for each pool, the scheduler names of the pods that hold its devices.

@@ -175,7 +175,7 @@ func (a *allocator) search(n *placement.Node, q dra.Question) (found *dra.Answer
 			err = fmt.Errorf("a claim, class or slice is not one that an API server would accept: %v", cause)
 		}
 	}()
-	ctx, cancel := context.WithTimeout(context.Background(), searchTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), a.timeout)
 	defer cancel()
 	found, picks, err = a.inventory.Inventory(a.inventory.SlicesFor(q.Node.Name), a.classes, state).PickDevices(ctx, q)
 	if a.timedOut = err != nil && ctx.Err() != nil; a.timedOut {

@@ -8,17 +8,15 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/dynamic-resource-allocation/deviceclass/extendedresourcecache"
 	"k8s.io/dynamic-resource-allocation/structured"
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/dynamicresources"
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
 	"k8s.io/utils/ptr"
 
 	"github.com/numafit/numafit/internal/fit/dra"
@@ -36,6 +34,11 @@ type Objects struct {
 	Unread error
 	// Complete is set if a claim or template that is missing here does not exist.
 	Complete bool
+
+	Features structured.Features
+	// These default to those of a scheduler with no arguments. SearchTimeout is for one node.
+	ZoneAttributes dra.ZoneAttributes
+	SearchTimeout  time.Duration
 }
 
 // Devices implements placement.Devices. It is not safe for concurrent use.
@@ -52,10 +55,13 @@ type Devices struct {
 	// holders has the claims with a device of each pool, and local the pools that belong to a node.
 	holders map[Pool][]*resourceapi.ResourceClaim
 	local   map[Pool]bool
+	// own has the slices of each node.
+	own map[string][]*resourceapi.ResourceSlice
 	// pods has the bound pods of the nodes, by UID.
 	pods map[types.UID]*v1.Pod
 	// timedOut is set once the allocator has run out of time.
 	timedOut bool
+	timeout  time.Duration
 }
 
 // Pool names a pool of devices.
@@ -69,17 +75,15 @@ func poolOfSlice(slice *resourceapi.ResourceSlice) Pool {
 	return Pool{slice.Spec.Driver, slice.Spec.Pool.Name}
 }
 
-// New indexes the objects for some nodes, with the scheduler's default zone attributes, and the
-// feature gates that it has on a 1.38 API server.
+// New indexes the objects for some nodes.
 func New(o *Objects, infos []*placement.NodeInfo) *Devices {
 	d := &Devices{
 		unread: o.Unread, complete: o.Complete, classes: classes{}, extended: extendedresourcecache.NewExtendedResourceCache(logr.Discard()),
-		features: dynamicresources.AllocatorFeatures(feature.NewSchedulerFeaturesFromGates(utilfeature.DefaultFeatureGate)),
+		features: o.Features,
 		claims:   map[types.NamespacedName]*resourceapi.ResourceClaim{}, templates: map[types.NamespacedName]*resourceapi.ResourceClaimTemplate{},
 		holders: map[Pool][]*resourceapi.ResourceClaim{}, local: map[Pool]bool{}, pods: map[types.UID]*v1.Pod{},
+		own: map[string][]*resourceapi.ResourceSlice{}, timeout: cmp.Or(o.SearchTimeout, searchTimeout),
 	}
-	// An API server stores lists as attributes, and operations to skip, only where their gates are on.
-	d.features.ListTypeAttributes, d.features.OptionalNodeOperations = true, true
 	if o.Unread != nil {
 		o = &Objects{}
 	}
@@ -103,8 +107,11 @@ func New(o *Objects, infos []*placement.NodeInfo) *Devices {
 	all := make([]*resourceapi.ResourceSlice, len(o.Slices))
 	for i, slice := range o.Slices {
 		all[i], d.local[poolOfSlice(slice)] = tainted(slice, o.TaintRules), ptr.Deref(slice.Spec.NodeName, "") != ""
+		if name := ptr.Deref(slice.Spec.NodeName, ""); name != "" {
+			d.own[name] = append(d.own[name], all[i])
+		}
 	}
-	d.inventory = dra.NewAligner(nil, d.features).Inventory(all, d.classes, structured.AllocatedState{})
+	d.inventory = dra.NewAligner(o.ZoneAttributes, d.features).Inventory(all, d.classes, structured.AllocatedState{})
 	if len(o.Claims) > 0 {
 		for _, m := range infos {
 			for _, pod := range m.Pods {
