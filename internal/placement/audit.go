@@ -75,8 +75,11 @@ func AuditOf(pod *v1.Pod, view *fit.NodeView, claims ClaimAuditor) Audit {
 	}
 	least, _ := fit.MinAlignmentOf(pod)
 	audit := func(state, reason, message string) Audit { return Audit{state, reason, message, least != numa.Split} }
-	if alignment < max(least, numa.Restricted) {
+	if alignment == numa.Split {
 		return audit(StateSplit, ReasonAcrossZones, locate(m, holding))
+	}
+	if alignment < least {
+		return audit(StateSplit, ReasonAcrossZones, locate(m, holding)+", and asks for a single zone")
 	}
 	devices := claims(pod, view, holding)
 	if devices.Unread {
@@ -165,20 +168,30 @@ func locate(m *numa.Machine, h *numa.Holding) string {
 		resource := m.ResourceIndex(d.Resource)
 		zones[resource], zoneless[resource] = zones[resource]|d.Zones, zoneless[resource] || d.Zones == 0
 	}
-	var parts []string
+	var places []string
+	names := map[string][]string{}
+	add := func(name, place string) {
+		if names[place] == nil {
+			places = append(places, place)
+		}
+		names[place] = append(names[place], name)
+	}
 	for resource, in := range zones {
 		name := m.Resource(resource).Name
 		if m.Resource(resource).Kind == numa.KindCPU {
 			name = "CPUs"
 		}
 		if in != 0 {
-			parts = append(parts, name+" in "+nameZones(m, in))
+			add(name, nameZones(m, in))
 		}
 		if zoneless[resource] {
-			parts = append(parts, name+" in no known zone")
+			add(name, "no known zone")
 		}
 	}
-	return "it has " + strings.Join(parts, "; ")
+	for i, place := range places {
+		places[i] = strings.Join(names[place], ", ") + " in " + place
+	}
+	return "it has " + strings.Join(places, "; ")
 }
 
 func nameZones(m *numa.Machine, zones numa.Mask) string {

@@ -22,13 +22,11 @@ import (
 // user is the pods of one workload that ask the same of a node.
 type user struct {
 	workload string
-	example  *v1.Pod
 	demand   *numa.Demand
-	// pod is a new one like the example, and is made when it is first needed.
-	pod *placement.Pod
 	// pools has the keys of those that run such a pod.
 	pools sets.Set[string]
-	waits bool
+	// waiter is one that has no node, if any.
+	waiter *v1.Pod
 }
 
 // pool is like nodes, with the pinned workloads that run there or wait and may go there.
@@ -97,12 +95,12 @@ func (k *checker) pools() []*pool {
 		if !podinfo.Pinned(pod) || podinfo.Terminal(pod) || podinfo.Placeholder(pod) {
 			continue
 		}
-		u := &user{workload: workloadOf(pod), example: pod, demand: numa.Compile(pod), pools: sets.New[string]()}
+		u := &user{workload: workloadOf(pod), demand: numa.Compile(pod), pools: sets.New[string]()}
 		key := u.workload + u.demand.Key()
 		u = cmp.Or(users[key], u)
 		users[key] = u
 		if pod.Spec.NodeName == "" {
-			u.waits, u.example = true, pod
+			u.waiter = pod
 		} else {
 			u.pools.Insert(keyOf[pod.Spec.NodeName])
 		}
@@ -110,11 +108,12 @@ func (k *checker) pools() []*pool {
 	// Only selectors and taints matter here, and the stock plugins would take long to prepare for each workload.
 	var plain placement.Simulator
 	for _, u := range users {
-		if u.waits {
-			u.pod = plain.NewPod(u.example)
+		var waiter *placement.Pod
+		if u.waiter != nil {
+			waiter = plain.NewPod(u.waiter)
 		}
 		for key, p := range byKey {
-			if u.pools.Has(key) || u.waits && slices.ContainsFunc(p.nodes, func(n *placement.Node) bool { return u.pod.Barred(n).Reason == "" }) {
+			if u.pools.Has(key) || waiter != nil && slices.ContainsFunc(p.nodes, func(n *placement.Node) bool { return waiter.Barred(n).Reason == "" }) {
 				p.users = append(p.users, u)
 			}
 		}
@@ -161,6 +160,8 @@ func (p *pool) managersOff(c *cost) {
 			off, config = append(off, "the memory manager"), append(config, "memoryManagerPolicy: Static")
 			if reserved := withheld(n, v1.ResourceMemory); !reserved.IsZero() {
 				config = append(config, fmt.Sprintf("reservedMemory: [{numaNode: %d, limits: {memory: %s}}]", p.machine.ZoneID(0), reserved))
+			} else {
+				config = append(config, "# and reservedMemory, which must add up to kubeReserved, systemReserved and evictionHard's memory")
 			}
 		}
 		if len(off) > 0 {
