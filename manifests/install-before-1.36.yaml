@@ -487,6 +487,7 @@ spec:
             - -config=/etc/numafit/updater.yaml
             - -port=8080
             - -sysfs=/host-sys
+            - -pci-sysfs=/sys
             - -kubelet-state-dir=/host-var/lib/kubelet
             - -podresources-socket=/host-var/lib/kubelet/pod-resources/kubelet.sock
             - -kubelet-files-socket=/run/numafit/files.sock
@@ -536,6 +537,7 @@ spec:
             - -config=/etc/numafit/updater.yaml
             - -port=8080
             - -sysfs=/host-sys
+            - -pci-sysfs=/sys
             - -kubelet-state-dir=/host-var/lib/kubelet
             - -podresources-socket=/host-var/lib/kubelet/pod-resources/kubelet.sock
             - -kubelet-files-socket=/run/numafit/files.sock

@@ -71,6 +71,7 @@ func parseFlags(args []string, h host, usage io.Writer) (*flags, error) {
 
 	// The /host- paths are where nfd-topology-updater's DaemonSet mounts the host.
 	set.StringVar(&o.Sysfs, "sysfs", h.find("/host-sys", "/sys"), "`folder` where the host's sysfs is mounted")
+	set.StringVar(&o.PCISysfs, "pci-sysfs", "", "`folder` of the sysfs to read PCI devices from, if not that of -sysfs")
 	set.StringVar(&o.KubeletStateDir, "kubelet-state-dir", h.find("/host-var/lib/kubelet", "/var/lib/kubelet"),
 		"the kubelet's root `folder`, whose checkpoints are read and watched; empty for none")
 	set.StringVar(&o.PodResourcesSocket, "podresources-socket", h.socket(), "`path` of the kubelet's podresources socket")

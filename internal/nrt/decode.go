@@ -44,6 +44,11 @@ func (d *Decoder) Decode(obj *v1alpha2.NodeResourceTopology) (*Snapshot, error) 
 	if !s.Machine.Settings().StaticCPU {
 		s.unmanaged = zs.unmanaged()
 	}
+	for i, z := range zs {
+		if z.count(resourceCPU).capacity > 0 {
+			s.CPUZones |= numa.MaskOf(i)
+		}
+	}
 	s.Fingerprint, s.FingerprintMethod = fingerprint(obj)
 	s.Written = written(obj)
 	return s, nil
@@ -101,6 +106,10 @@ func (d *Decoder) decodeOurs(s *Snapshot, obj *v1alpha2.NodeResourceTopology, zs
 	}
 	s.origin = origin{machine: s.Machine, config: config}
 	s.ConfigSource, s.SharedDevices = configSource(obj), sharedDevices(obj)
+	s.PCI, err = zs.parsePCI()
+	if err != nil {
+		return err
+	}
 
 	var pods string
 	pods, s.Exact = attribute(obj.Attributes, attrPods)

@@ -33,8 +33,9 @@ func Encode(node string, r *Report) (*v1alpha2.NodeResourceTopology, error) {
 		TopologyPolicies: e.topologyPolicies(),
 		Attributes:       e.attributes(pools),
 	}
+	pci := summarisePCI(r.PCI)
 	for i := range r.Zones {
-		obj.Zones = append(obj.Zones, e.zone(i, pools))
+		obj.Zones = append(obj.Zones, e.zone(i, pools, &pci))
 	}
 
 	s, err := new(Decoder).Decode(obj)
@@ -124,7 +125,7 @@ func (e *encoder) attributes(pools []pool) v1alpha2.AttributeList {
 	return v1alpha2.AttributeList(a)
 }
 
-func (e *encoder) zone(i int, pools []pool) v1alpha2.Zone {
+func (e *encoder) zone(i int, pools []pool, pci *PCIZones) v1alpha2.Zone {
 	z := v1alpha2.Zone{Name: zoneName(e.Zones[i].ID), Type: zoneType}
 	for to, distance := range e.Zones[i].Distances[:min(len(e.Zones[i].Distances), len(e.Zones))] {
 		z.Costs = append(z.Costs, v1alpha2.CostInfo{Name: zoneName(e.Zones[to].ID), Value: int64(distance)})
@@ -136,6 +137,7 @@ func (e *encoder) zone(i int, pools []pool) v1alpha2.Zone {
 	}
 	var a attributes
 	counts := slices.Concat(e.cpus(i, &free, &a), e.memory(i, &free, &a), deviceCounts(pools, i))
+	a.addIfSet(attrPCI, pci.format(e.Zones[i].ID))
 	z.Attributes = v1alpha2.AttributeList(a)
 	for _, c := range counts {
 		z.Resources = append(z.Resources, v1alpha2.ResourceInfo{

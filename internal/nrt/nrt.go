@@ -51,6 +51,7 @@ const (
 	attrReservedCPUs = "numafit.io/reserved-cpus"
 	attrFreeCPUs     = "numafit.io/free-cpus"
 	attrMemoryGroup  = "numafit.io/memory-group"
+	attrPCI          = "numafit.io/pci"
 )
 
 // formatVersion changes only when a reader that ignored the change would give
@@ -114,6 +115,7 @@ type Report struct {
 	Free           numa.Free
 	Pods           []ReportedPod
 	SharedDevices  []SharedDevice
+	PCI            []PCIDevice
 	// Fingerprint is the podfingerprint of all listed pods, or empty for none.
 	Fingerprint string
 	// DevicesLost says that the kubelet has stopped since the rest was read. The
@@ -144,6 +146,9 @@ type Snapshot struct {
 	Exact bool
 	// Pods are in ascending order of UID.
 	Pods []Pod
+	// CPUZones has the zones with CPUs, even if the CPU manager is off.
+	CPUZones numa.Mask
+	PCI      PCIZones
 
 	Fingerprint string
 	// FingerprintMethod is empty if the publisher does not say.

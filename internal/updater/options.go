@@ -25,6 +25,8 @@ type Options struct {
 
 	// Sysfs is where the host's /sys is mounted. It is required.
 	Sysfs string
+	// PCISysfs is the sysfs to read PCI devices from. If it is empty, that is Sysfs.
+	PCISysfs string
 	// PodResourcesSocket is the path of the kubelet's podresources socket. It is required.
 	PodResourcesSocket string
 	// KubeletStateDir is the kubelet's root folder. If it is empty, no checkpoint is read or watched.

@@ -1,8 +1,10 @@
 package updater
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"time"
 
@@ -37,6 +39,8 @@ type scanner struct {
 	connected  time.Time
 	// topology is read once for each connection, as the kubelet reads it only when it starts.
 	topology *sysfs.Topology
+	// pci is also read on the timer, as virtual functions come and go.
+	pci []nrt.PCIDevice
 	// restarting says that the kubelet may not have fetched its pods yet.
 	restarting bool
 	// healthyDevices is the number of healthy devices at the last scan.
@@ -84,7 +88,7 @@ func (s *scanner) scan(ctx context.Context, pods apiPods, resync bool) (*nrt.Rep
 		return nil, err
 	}
 
-	result.ConfigSource = s.settings.source
+	result.ConfigSource, result.PCI = s.settings.source, s.pci
 	s.input, s.open = in, s.timers.End()
 	s.unhealthyDevices = slices.ContainsFunc(result.Devices, func(p numa.DevicePool) bool { return p.Healthy < p.Capacity })
 	for _, conflict := range s.open.New {
@@ -116,6 +120,9 @@ func (s *scanner) read(ctx context.Context, in *report.Input, resync bool) error
 		configErr = nil
 	}
 	var sysfsErr error
+	if restarted || resync || s.topology == nil {
+		s.readPCI(ctx)
+	}
 	if restarted || s.topology == nil {
 		s.topology, sysfsErr = sysfs.Read(s.options.Sysfs)
 		sysfsErr = s.status.record(ctx, sourceSysfs, sysfsErr)
@@ -139,6 +146,17 @@ func (s *scanner) read(ctx context.Context, in *report.Input, resync bool) error
 	s.restarting = s.restarting && !in.HasFetchedPods() && in.Now.Sub(s.connected) < restartWindow
 	in.Restarting = s.restarting
 	return nil
+}
+
+// readPCI keeps the last list if there is no new one. No verdict of the kubelet's depends on it.
+func (s *scanner) readPCI(ctx context.Context) {
+	devices, err := sysfs.ReadPCI(os.DirFS(cmp.Or(s.options.PCISysfs, s.options.Sysfs)))
+	if err != nil {
+		s.status.logOnce(ctx, topicPCI, "The PCI devices cannot be listed, so DRA devices that name no zone cannot be aligned", err)
+		return
+	}
+	s.pci = devices
+	s.status.forget(topicPCI)
 }
 
 // recordReader takes the outcome of a call to the reader, and records it against the source that failed.

@@ -51,6 +51,7 @@ const (
 	topicUnguardedList
 	topicPolicies
 	topicFallback
+	topicPCI
 )
 
 // status collects the outcomes of scans and writes for the log, /readyz and the metrics. One goroutine

@@ -5,6 +5,8 @@ args:
   - -config=/etc/numafit/{{ $.file }}
   - -port={{ .port }}
   - -sysfs=/host-sys
+  {{- /* Every container's own /sys has the host's PCI devices, so they need no mount. */}}
+  - -pci-sysfs=/sys
   - -kubelet-state-dir={{ $.kubelet }}
   - -podresources-socket={{ $.kubelet }}/pod-resources/kubelet.sock
   - -kubelet-files-socket=/run/numafit/files.sock
