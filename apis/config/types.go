@@ -48,7 +48,7 @@ type NodeResourceTopologyMatchArgs struct {
 	// smaller pods cannot starve it. It is off unless set.
 	Earmark *Earmark `json:"earmark,omitempty"`
 
-	// Claims says how DRA devices are kept in the zones of a pod's pinned CPUs.
+	// Claims says how DRA devices are kept in the zones of a pod's pinned CPUs, or else beside each other.
 	Claims *Claims `json:"claims,omitempty"`
 
 	// PoolLabel names a label of nodes. If it is set, the gauges of room are also exported for each of its values.

@@ -118,7 +118,7 @@ func TestExplainChecksClaims(t *testing.T) {
 		{"a template, strictly", []pods.Option{oneGPU, strict}, "", []string{"devices_apart gpu [1] apart", "gpu [0]"}},
 		{"an extended resource", []pods.Option{asResource}, "", []string{" [1] apart", " [0]"}},
 		{"an allocated claim", []pods.Option{claims.Existing("gpu", "shared", "app")}, "", []string{"gpu [0]", "claims"}},
-		{"a pod that is not pinned", []pods.Option{oneGPU, pods.Burstable()}, "", []string{"gpu [1]", "gpu [0]"}},
+		{"a pod that is not pinned", []pods.Option{oneGPU, pods.Burstable()}, "", []string{"gpu [1]", "gpu [1]"}},
 		{"a template beside the pod, with defaults left out", []pods.Option{claims.FromTemplate("x", "own", "app")}, own("gpu.example.com"), []string{"x [1] apart", "x [0]"}},
 		{"more than a zone has", []pods.Option{claims.FromTemplate("x", "own", "app")}, own("gpu.example.com, count: 3"), []string{"claims", "x [0 1] apart"}},
 		{"a class that does not exist", []pods.Option{claims.FromTemplate("x", "own", "app")}, own("absent"), []string{"claims", "claims"}},

@@ -10,6 +10,7 @@ import (
 
 	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/model/orders"
+	"github.com/numafit/numafit/internal/model/podinfo"
 )
 
 // AlignmentAnnotation sets the least alignment that a pod accepts, whatever the
@@ -74,13 +75,16 @@ type signatureKey struct {
 
 // Of returns a pod's signature, or nil if every kubelet's resource managers admit
 // the pod and give it nothing. A pod that is not pinned still has one if it sets
-// spec.resources, since some kubelets reject that.
+// spec.resources, since some kubelets reject that, or if it has DRA devices to align.
 //
 // If the pod's alignment annotation is invalid, Of returns an error together with
 // the signature that the pod would have without the annotation.
 func (t *Signatures) Of(pod *v1.Pod) (*Signature, error) {
 	minAlignment, err := MinAlignmentOf(pod)
 	demand := numa.Compile(pod)
+	if demand == nil && podinfo.NamesDRA(pod) {
+		demand = numa.NoDemand
+	}
 	if demand == nil {
 		return nil, err
 	}

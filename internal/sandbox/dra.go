@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 )
 
 // publishSlices plays the node's DRA drivers. The Node owns the slices, so the garbage collector removes them with it.
@@ -81,7 +82,8 @@ type Placement struct {
 type ClaimedDevice struct {
 	// Request is "request/subrequest" for a choice from a prioritized list.
 	Request, Driver, Name string
-	// Zone is the value of its integer attribute with "numa" in the name. It is negative if there is none.
+	// Zone is the value of its integer attribute with "numa" in the name, or else the zone of the
+	// machine's PCI device that it names. It is negative if there is none.
 	Zone int
 }
 
@@ -144,8 +146,25 @@ func (n *Node) zoneOf(result resourceapi.DeviceRequestAllocationResult) int {
 				return int(*value.IntValue)
 			}
 		}
+		return n.zoneOnPCI(&slice.Spec.Devices[i])
 	}
 	return -1
+}
+
+// zoneOnPCI goes by a device's address, or else by its root.
+func (n *Node) zoneOnPCI(device *resourceapi.Device) int {
+	zone := -1
+	for _, value := range device.Attributes {
+		for _, pci := range n.Machine.PCI {
+			switch ptr.Deref(value.StringValue, "") {
+			case pci.Address:
+				return pci.Zone
+			case pci.Root:
+				zone = pci.Zone
+			}
+		}
+	}
+	return zone
 }
 
 // SharedDevice returns an error if two of the claims have been allocated the same exclusive device.

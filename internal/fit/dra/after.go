@@ -53,7 +53,8 @@ func Take(state *structured.AllocatedState, result *resourceapi.DeviceRequestAll
 
 // After returns the request once other pods have picked devices, perhaps for claims that it shares.
 func (r *Request) After(picks []Pick) *Request {
-	after := &Request{claims: slices.Clone(r.claims), extended: r.extended}
+	after := new(*r)
+	after.claims = slices.Clone(r.claims)
 	for i, c := range after.claims {
 		var allocation resourceapi.AllocationResult
 		for _, pick := range picks {

@@ -14,7 +14,7 @@ import (
 	"github.com/numafit/numafit/internal/model/orders"
 )
 
-// Question asks whether a pod can have its devices beside its CPUs on a node.
+// Question asks whether a pod's devices can be aligned on a node.
 type Question struct {
 	Request *Request
 	Node    *v1.Node
@@ -25,14 +25,20 @@ type Question struct {
 	Budget *orders.Budget
 }
 
+// Moot tells whether the node gives no choice of zones.
+func (q *Question) Moot() bool {
+	return q.Landing.Snapshot == nil || len(q.Landing.Containers) == 0 && q.Landing.Snapshot.Machine.NumZones() == 1
+}
+
 // Result sums up an Answer.
 type Result uint8
 
 // The results.
 const (
-	// Unknown means that the node pins nothing for the pod, or that no device has a known zone.
+	// Unknown means that the node has no NRT, or that no device has a known zone.
 	Unknown Result = iota
-	// Aligned means that every device with a known zone is beside its containers.
+	// Aligned means that every device with a known zone is beside its containers or,
+	// if the pod is pinned nowhere, beside the other devices.
 	Aligned
 	// Apart means that some device is not.
 	Apart
@@ -40,17 +46,23 @@ const (
 	Unallocatable
 )
 
-// Answer is the closest that a pod's devices can get to its CPUs. It must not be changed.
+// Answer is the best alignment that a pod's devices can get. It must not be changed.
 type Answer struct {
 	Result Result
-	// Anchors has the zones of the devices, by the containers that use them.
+	// Far is set if a device is as far from where it belongs as the node allows, as on another socket.
+	Far bool
+	// Anchors has the zones of a pinned pod's devices, by the containers that use them.
 	Anchors []orders.Anchor
 
-	// witness is the first request that is apart or, if none is, the first that is aligned.
-	witness struct {
-		claim         int
-		devices, home numa.Mask
-	}
+	witness witness
+}
+
+// witness is the first request that is apart or, if none is, the first that is aligned.
+type witness struct {
+	claim         int
+	devices, home numa.Mask
+	// width is set for a pod that is pinned nowhere. It is how many zones its devices should take.
+	width int
 }
 
 // Pick is a device that was chosen for a claim.
@@ -59,9 +71,9 @@ type Pick struct {
 	// Claim is the claim's place among the pod's. The one for extended resources is last.
 	Claim    int
 	ClaimUID types.UID
-	// Home has the IDs of the zones that are near the device's users. It is nil if
+	// Home has the zones in which another device would do as well. It is empty if
 	// the device's zone is unknown or does not matter.
-	Home []int
+	Home numa.Mask
 }
 
 // PickDevices answers a question, and returns the devices for the claims that are not
@@ -72,50 +84,52 @@ func (inv *Inventory) PickDevices(ctx context.Context, q Question) (*Answer, []P
 		ctx, cancel = withMeter(ctx, q.Budget.MeterWith(freeSteps))
 		defer cancel(nil)
 	}
-	claims := q.Request.claimsOn(q.Node)
-	s := search{Inventory: inv, node: q.Node, landing: &q.Landing}
-	s.open = slices.DeleteFunc(slices.Clone(claims), func(c claim) bool { return c.Status.Allocation != nil })
-	var found allocations
-	if len(s.open) > 0 {
-		var err error
-		found, err = s.closest(ctx, q.Strict)
-		if found == nil {
-			return &Answer{Result: Unallocatable}, nil, err
-		}
+	s := &search{Locator: inv.Locator(q.Node.Name, q.Landing.Snapshot), node: q.Node, claims: q.Request.claimsOn(q.Node), taken: inv.allocated}
+	err := s.prepare(ctx)
+	if err == nil && !q.Strict && !q.Moot() {
+		err = s.keepStockChoices(ctx)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	answer, found, homeOf, err := s.answer(ctx, &q)
+	if found == nil || err != nil {
+		return &Answer{Result: Unallocatable}, nil, err
 	}
 
-	answer := &Answer{}
 	var picks []Pick
-	for i, c := range claims {
-		if c.Status.Allocation != nil {
-			inv.addClaim(answer, &q, i, &c, c.Status.Allocation)
-		} else {
-			picks, found = append(picks, inv.addClaim(answer, &q, i, &c, &found[0])...), found[1:]
+	for d := range s.devices(found) {
+		if c := &s.claims[d.claim]; c.Status.Allocation == nil {
+			picks = append(picks, Pick{DeviceRequestAllocationResult: *d.result, Claim: d.claim, ClaimUID: c.UID})
+			if d.zone != 0 {
+				picks[len(picks)-1].Home = homeOf(d)
+			}
 		}
 	}
 	return answer, picks, nil
 }
 
-// addClaim adds one claim's devices to an answer.
-func (inv *Inventory) addClaim(a *Answer, q *Question, index int, c *claim, allocation *resourceapi.AllocationResult) (picks []Pick) {
-	for _, result := range allocation.Devices.Results {
-		picks = append(picks, Pick{DeviceRequestAllocationResult: result, Claim: index, ClaimUID: c.UID})
-		users, zone := inv.locate(c, &result, q.Node.Name, q.Landing.Machine)
-		home, pinned := q.Landing.Home(users)
-		if zone == 0 || !pinned {
-			continue
-		}
-		picks[len(picks)-1].Home = idsOf(q.Landing.Machine, home)
-		a.anchor(users, zone)
-		outcome := Aligned
-		if zone&home == 0 {
-			outcome = Apart
-		}
-		if outcome > a.Result {
-			a.Result, a.witness.claim, a.witness.devices, a.witness.home = outcome, index, zone, home
-		}
+// answer makes the search that suits the pod. homeOf gives a device's Pick.Home.
+func (s *search) answer(ctx context.Context, q *Question) (answer *Answer, found allocations, homeOf func(device) numa.Mask, err error) {
+	if q.Moot() {
+		found, err = s.allocate(ctx, nil)
+		return &Answer{}, found, func(device) numa.Mask { return 0 }, err
 	}
-	return picks
+	if _, pinned := q.Landing.Home(0); pinned {
+		home := func(users numa.ContainerSet) numa.Mask {
+			zones, _ := q.Landing.Home(users)
+			return zones
+		}
+		found, err = s.beside(ctx, &q.Landing)
+		return s.judgeBeside(found, home), found, func(d device) numa.Mask { return home(d.users) }, err
+	}
+	units := s.units(q.Request.lasting)
+	if found, err = s.together(ctx, units); found != nil {
+		answer, err = s.judgeTogether(ctx, units, found, q.Request.oneZone)
+	}
+	return answer, found, func(d device) numa.Mask {
+		return s.zonesOf(&units[slices.IndexFunc(units, func(u unit) bool { return slices.Contains(u.parts, d.part) })], found)
+	}, err
 }
 
 func (a *Answer) anchor(users numa.ContainerSet, zone numa.Mask) {
@@ -126,26 +140,38 @@ func (a *Answer) anchor(users numa.ContainerSet, zone numa.Mask) {
 	}
 }
 
-// Message says, for the answer to a question, why the pod's devices and CPUs would be
-// apart. For an Aligned answer, it says that they may yet be.
+// Message says, for the answer to a question, why the pod would not be aligned. For an
+// Aligned answer, it says that it may yet come apart.
 func (a *Answer) Message(q Question) string {
-	if a.Result == Unallocatable || a.Result == Unknown {
+	w := a.witness
+	if w.devices == 0 {
 		return "the pod's claims cannot be allocated in the NUMA zones of its CPUs"
 	}
-	w, machine := a.witness, q.Landing.Machine
+	machine := q.Landing.Snapshot.Machine
+	if w.width > 0 {
+		return w.spread(machine, "would be")
+	}
 	devices := fmt.Sprintf("%s would have a device in NUMA %s", q.Request.claimsOn(q.Node)[w.claim].label, nameZones(machine, w.devices))
+	pinned := "CPUs"
+	if !slices.ContainsFunc(q.Landing.Containers, func(p numa.Placement) bool { return p.CPUs|p.Memory != 0 }) {
+		pinned = "other devices"
+	}
 	switch {
 	case a.Result == Aligned:
-		return devices + ", and pods that are arriving or leaving could put the pod's CPUs elsewhere"
+		return fmt.Sprintf("%s, and pods that are arriving or leaving could put the pod's %s elsewhere", devices, pinned)
 	case w.home == 0:
 		return devices + ", and the containers that share it would be in different zones"
 	}
-	return fmt.Sprintf("%s, and the pod's CPUs would be in %s", devices, nameZones(machine, w.home))
+	return fmt.Sprintf("%s, and the pod's %s would be in %s", devices, pinned, nameZones(machine, w.home))
 }
 
-func nameZones(m *numa.Machine, zones numa.Mask) string {
-	if zones.Count() == 1 {
-		return "zone " + join(idsOf(m, zones), "")
+func (w witness) spread(m *numa.Machine, verb string) string {
+	better := fmt.Sprint(w.width, " zones")
+	switch w.width {
+	case 1:
+		better = "one zone"
+	case w.devices.Count():
+		better = "zones that are closer together"
 	}
-	return "zones " + join(idsOf(m, zones), ", ")
+	return fmt.Sprintf("the pod's claimed devices %s in NUMA %s, and not in %s", verb, nameZones(m, w.devices), better)
 }

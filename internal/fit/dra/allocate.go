@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/dynamic-resource-allocation/structured"
 
-	"github.com/numafit/numafit/internal/fit"
+	"github.com/numafit/numafit/internal/model/numa"
 )
 
 // A request is confined to some zones by a selector, on a copy of its claim. That way
@@ -20,103 +18,105 @@ import (
 // meaning. A taint of our own would not do: a request may tolerate every taint.
 const (
 	zoneLabel = "numafit.io/zone"
-	// notInZones takes a list of IDs. A device with no known zone passes.
-	notInZones = `!("zone" in device.attributes["numafit.io"]) || !(device.attributes["numafit.io"].zone in [%s])`
+	// inZones takes a list of indexes. A device with no known zone passes.
+	inZones = `!("zone" in device.attributes["numafit.io"]) || device.attributes["numafit.io"].zone in [%s]`
 )
 
 // search looks for the devices of one pod on one node.
 type search struct {
-	*Inventory
-	node    *v1.Node
-	landing *fit.Landing
-	// open has the claims that are not allocated yet.
-	open []claim
-	// labelled has the node's slices, with each device's zone.
+	*Locator
+	node   *v1.Node
+	claims []claim
+	// taken has the devices that are not free.
+	taken structured.AllocatedState
+
+	// The rest is set by prepare. labelled has the node's slices, with each device's zone.
 	labelled  []*resourceapi.ResourceSlice
 	allocator structured.Allocator
+	// deviceZones has the zones with any device.
+	deviceZones numa.Mask
+	counter
 }
 
-// part is one request of one of the open claims.
+// part is one request of one of the claims.
 type part struct{ claim, request int }
 
-// allocations has a result for each open claim, or is nil if there is no solution.
+// confinement keeps a request's devices in some zones.
+type confinement struct {
+	part
+	zones numa.Mask
+}
+
+// allocations has a result for each claim, or is nil if there is no solution.
 type allocations []resourceapi.AllocationResult
 
-// closest returns an allocation with as many requests beside their containers as
-// it can find. Unless strict is set, it never takes a later entry of a
-// prioritized list to achieve that.
-func (s *search) closest(ctx context.Context, strict bool) (allocations, error) {
-	var err error
+func (s *search) prepare(ctx context.Context) (err error) {
 	s.labelled = Labelled(s.Reachable(s.node), zoneLabel, func(slice *resourceapi.ResourceSlice, device *resourceapi.Device) (int, bool) {
-		return s.Attributes.ZoneOf(slice.Spec.Driver, device)
+		zone := s.zoneFor(s.IDOf(slice.Spec.Driver, device))
+		s.deviceZones |= zone
+		return zone.First(), zone != 0
 	})
-	s.allocator, err = structured.NewAllocator(ctx, s.features, s.allocated, s.classes, s.labelled, s.expressions)
-	if err != nil {
-		return nil, err
-	}
-	parts, hasLists := s.parts()
-	keepsChoices := hasLists && !strict
+	s.allocator, err = structured.NewAllocator(ctx, s.features, s.taken, s.classes, s.labelled, s.expressions)
+	return err
+}
 
-	near, err := s.allocate(ctx, parts)
-	if err != nil || near != nil && !keepsChoices {
-		return near, err
+// openParts returns the requests of the claims that are not allocated yet.
+func (s *search) openParts() (parts []part) {
+	for i, c := range s.claims {
+		for k := range c.Spec.Devices.Requests {
+			if c.Status.Allocation == nil {
+				parts = append(parts, part{i, k})
+			}
+		}
 	}
-	best, err := s.allocate(ctx, nil)
-	acceptable := func(a allocations) bool { return a != nil && (!keepsChoices || sameChoices(a, best)) }
-	switch {
-	case best == nil:
-		return nil, err
-	case acceptable(near):
-		return near, nil
-	case len(parts) == 1:
-		return best, nil
+	return parts
+}
+
+func (s *search) request(p part) *resourceapi.DeviceRequest {
+	return &s.claims[p.claim].Spec.Devices.Requests[p.request]
+}
+
+// allocate runs the stock allocator for the claims that are not allocated yet.
+func (s *search) allocate(ctx context.Context, confined []confinement) (allocations, error) {
+	var open []*resourceapi.ResourceClaim
+	for i, c := range s.claims {
+		if c.Status.Allocation != nil {
+			continue
+		}
+		claim := &resourceapi.ResourceClaim{ObjectMeta: c.ObjectMeta, Spec: *c.Spec.DeepCopy()}
+		for _, to := range confined {
+			if to.claim == i {
+				confine(&claim.Spec.Devices.Requests[to.request], to.zones)
+			}
+		}
+		open = append(open, claim)
 	}
-	var confined []part
-	for _, p := range parts {
-		closer, err := s.allocate(ctx, append(confined, p))
-		if err != nil {
+	var fresh []resourceapi.AllocationResult
+	if len(open) > 0 {
+		if s.tooFewDevices(ctx, confined) {
+			return nil, nil
+		}
+		var err error
+		if fresh, err = s.allocator.Allocate(ctx, s.node, open); errors.Is(err, structured.ErrFailedAllocationOnNode) {
+			return nil, nil
+		} else if fresh == nil {
 			return nil, err
 		}
-		if acceptable(closer) {
-			best, confined = closer, append(confined, p)
+	}
+	all := make(allocations, len(s.claims))
+	for i, c := range s.claims {
+		if c.Status.Allocation != nil {
+			all[i] = *c.Status.Allocation
+		} else {
+			all[i], fresh = fresh[0], fresh[1:]
 		}
 	}
-	return best, nil
+	return all, nil
 }
 
-func (s *search) parts() (parts []part, hasLists bool) {
-	for i, c := range s.open {
-		for k, request := range c.Spec.Devices.Requests {
-			parts = append(parts, part{i, k})
-			hasLists = hasLists || len(request.FirstAvailable) > 1
-		}
-	}
-	return parts, hasLists
-}
-
-// allocate runs the stock allocator with some requests confined to their containers' zones.
-func (s *search) allocate(ctx context.Context, confined []part) (allocations, error) {
-	claims := make([]*resourceapi.ResourceClaim, len(s.open))
-	for i, c := range s.open {
-		claims[i] = &resourceapi.ResourceClaim{ObjectMeta: c.ObjectMeta, Spec: *c.Spec.DeepCopy()}
-	}
-	for _, p := range confined {
-		if home, pinned := s.landing.Home(s.open[p.claim].users[p.request]); pinned {
-			keepOutOf(&claims[p.claim].Spec.Devices.Requests[p.request], idsOf(s.landing.Machine, ^home))
-		}
-	}
-	if s.tooFewDevices(ctx, claims) {
-		return nil, nil
-	}
-	results, err := s.allocator.Allocate(ctx, s.node, claims)
-	if errors.Is(err, structured.ErrFailedAllocationOnNode) {
-		return nil, nil
-	}
-	return results, err
-}
-
-func keepOutOf(request *resourceapi.DeviceRequest, zoneIDs []int) {
-	selector := resourceapi.DeviceSelector{CEL: &resourceapi.CELDeviceSelector{Expression: fmt.Sprintf(notInZones, join(zoneIDs, ", "))}}
+func confine(request *resourceapi.DeviceRequest, zones numa.Mask) {
+	expression := fmt.Sprintf(inZones, join(zones, func(zone int) int { return zone }))
+	selector := resourceapi.DeviceSelector{CEL: &resourceapi.CELDeviceSelector{Expression: expression}}
 	if exactly := request.Exactly; exactly != nil && !isExempt(exactly) {
 		exactly.Selectors = append(exactly.Selectors, selector)
 	}
@@ -127,19 +127,31 @@ func keepOutOf(request *resourceapi.DeviceRequest, zoneIDs []int) {
 	}
 }
 
-// sameChoices tells whether two allocations take the same entry of every prioritized list.
-func sameChoices(a, b allocations) bool {
-	return slices.EqualFunc(a, b, func(a, b resourceapi.AllocationResult) bool {
-		return slices.EqualFunc(a.Devices.Results, b.Devices.Results, func(a, b resourceapi.DeviceRequestAllocationResult) bool {
-			return a.Request == b.Request
+// keepChoices cuts each prioritized list down to the entry that an allocation has taken.
+func (s *search) keepChoices(found allocations) {
+	s.claims = slices.Clone(s.claims)
+	for _, p := range s.openParts() {
+		request := s.request(p)
+		taken := slices.IndexFunc(request.FirstAvailable, func(sub resourceapi.DeviceSubRequest) bool {
+			return slices.ContainsFunc(found[p.claim].Devices.Results, func(result resourceapi.DeviceRequestAllocationResult) bool {
+				return result.Request == request.Name+"/"+sub.Name
+			})
 		})
-	})
+		if taken >= 0 {
+			s.claims[p.claim].ResourceClaim = s.claims[p.claim].DeepCopy()
+			s.request(p).FirstAvailable = request.FirstAvailable[taken : taken+1]
+		}
+	}
 }
 
-func join(ids []int, separator string) string {
-	texts := make([]string, len(ids))
-	for i, id := range ids {
-		texts[i] = strconv.Itoa(id)
+// keepStockChoices sees to it that no prioritized list falls to a later entry for the sake of its zones.
+func (s *search) keepStockChoices(ctx context.Context) error {
+	if !slices.ContainsFunc(s.openParts(), func(p part) bool { return len(s.request(p).FirstAvailable) > 1 }) {
+		return nil
 	}
-	return strings.Join(texts, separator)
+	found, err := s.allocate(ctx, nil)
+	if found != nil {
+		s.keepChoices(found)
+	}
+	return err
 }

@@ -9,43 +9,54 @@ import (
 	"k8s.io/dynamic-resource-allocation/cel"
 	"k8s.io/dynamic-resource-allocation/structured"
 	"k8s.io/utils/ptr"
+
+	"github.com/numafit/numafit/internal/model/numa"
 )
 
-// Asked for 24 of 23 devices, the allocator tries every subset of the 23 before it
-// fails. Counting them first is quicker, unless only a few devices are asked for.
-const fewDevices = 4
+// Asked for 24 of 23 devices, the allocator tries every subset of the 23 before it fails.
+// Counting them first is quicker, unless only a few devices are asked for, in a few tries.
+const (
+	fewDevices = 4
+	fewTries   = 2
+)
 
-// demand is a number of devices, and the free ones that would do.
+// counter is what a search keeps for counting.
+type counter struct {
+	tries int
+	// demands is nil until the first count.
+	demands []demand
+}
+
+// demand is a number of devices, and the free ones that would do, each with its zone if that is known.
 type demand struct {
+	part
 	count   int64
-	choices sets.Set[structured.DeviceID]
+	choices map[structured.DeviceID]numa.Mask
 }
 
 // tooFewDevices tells whether counting shows that the claims cannot be allocated.
-func (s *search) tooFewDevices(ctx context.Context, claims []*resourceapi.ResourceClaim) bool {
-	var requests []*resourceapi.ExactDeviceRequest
-	var total int64
-	for _, c := range claims {
-		for _, request := range c.Spec.Devices.Requests {
-			if r := request.Exactly; r != nil && !isExempt(r) {
-				requests, total = append(requests, r), total+r.Count
+func (s *search) tooFewDevices(ctx context.Context, confined []confinement) bool {
+	if s.tries++; s.demands == nil {
+		s.demands = s.countableDemands(ctx)
+	}
+	choices := make([]sets.Set[structured.DeviceID], len(s.demands))
+	for i, d := range s.demands {
+		zones := ^numa.Mask(0)
+		if k := slices.IndexFunc(confined, func(c confinement) bool { return c.part == d.part }); k >= 0 {
+			zones = confined[k].zones
+		}
+		choices[i] = sets.New[structured.DeviceID]()
+		for id, zone := range d.choices {
+			if zones.Contains(zone) {
+				choices[i].Insert(id)
 			}
 		}
 	}
-	if total <= fewDevices {
-		return false
-	}
-	var demands []demand
-	for _, r := range requests {
-		if choices, countable := s.choicesFor(ctx, r); countable {
-			demands = append(demands, demand{r.Count, choices})
-		}
-	}
 	// A request's choices must also cover every other request whose choices all lie among them.
-	return slices.ContainsFunc(demands, func(d demand) bool {
-		left := int64(len(d.choices))
-		for _, rival := range demands {
-			if d.choices.IsSuperset(rival.choices) {
+	return slices.ContainsFunc(choices, func(own sets.Set[structured.DeviceID]) bool {
+		left := int64(len(own))
+		for i, rival := range s.demands {
+			if own.IsSuperset(choices[i]) {
 				left -= rival.count
 			}
 		}
@@ -53,32 +64,49 @@ func (s *search) tooFewDevices(ctx context.Context, claims []*resourceapi.Resour
 	})
 }
 
-// choicesFor returns the free devices that a request selects. They are not countable
-// if one of them can be shared, or if a selector fails.
-func (s *search) choicesFor(ctx context.Context, r *resourceapi.ExactDeviceRequest) (choices sets.Set[structured.DeviceID], countable bool) {
+// countableDemands returns nil for as long as counting would not pay.
+func (s *search) countableDemands(ctx context.Context) []demand {
+	demands, total := []demand{}, int64(0)
+	for _, p := range s.openParts() {
+		if r := s.request(p).Exactly; r != nil && !isExempt(r) {
+			demands, total = append(demands, demand{part: p, count: r.Count}), total+r.Count
+		}
+	}
+	if total <= fewDevices && s.tries <= fewTries {
+		return nil
+	}
+	for i, d := range demands {
+		demands[i].choices = s.choicesFor(ctx, s.request(d.part).Exactly)
+	}
+	return slices.DeleteFunc(demands, func(d demand) bool { return d.choices == nil })
+}
+
+// choicesFor returns the free devices that a request selects. It returns nil if they
+// cannot be counted, because one of them can be shared or a selector fails.
+func (s *search) choicesFor(ctx context.Context, r *resourceapi.ExactDeviceRequest) map[structured.DeviceID]numa.Mask {
 	class, err := s.classes.Get(r.DeviceClassName)
 	if err != nil {
-		return nil, false
+		return nil
 	}
-	choices = sets.New[structured.DeviceID]()
+	choices := map[structured.DeviceID]numa.Mask{}
 	selectors := slices.Concat(class.Spec.Selectors, r.Selectors)
 	for _, slice := range s.labelled {
 		for i := range slice.Spec.Devices {
 			device := &slice.Spec.Devices[i]
 			id := structured.MakeDeviceID(slice.Spec.Driver, slice.Spec.Pool.Name, device.Name)
-			if s.allocated.AllocatedDevices.Has(id) {
+			if s.taken.AllocatedDevices.Has(id) {
 				continue
 			}
 			selected, err := s.selects(ctx, selectors, slice.Spec.Driver, device)
 			if err != nil || selected && ptr.Deref(device.AllowMultipleAllocations, false) {
-				return nil, false
+				return nil
 			}
 			if selected {
-				choices.Insert(id)
+				choices[id] = s.zoneFor(s.IDOf(slice.Spec.Driver, device))
 			}
 		}
 	}
-	return choices, true
+	return choices
 }
 
 func (s *search) selects(ctx context.Context, selectors []resourceapi.DeviceSelector, driver string, device *resourceapi.Device) (bool, error) {

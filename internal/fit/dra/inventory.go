@@ -14,15 +14,15 @@ import (
 
 const (
 	// maxExpressions is how many compiled selectors are kept: those of the users'
-	// classes and claims, and one of ours for each set of zones.
-	maxExpressions = 64
+	// classes and claims, and one of ours for each set of up to eight zones.
+	maxExpressions = 320
 	// maxAnswers is how many answers are kept: a few kinds of pod on each of 5,000 nodes.
 	maxAnswers = 1 << 15
 )
 
 // Aligner holds what outlasts an Inventory. It is safe for concurrent use.
 type Aligner struct {
-	Attributes  ZoneAttributes
+	attributes  ZoneAttributes
 	features    structured.Features
 	expressions *cel.Cache
 	answers     *lru.Cache
@@ -34,7 +34,7 @@ func NewAligner(attributes ZoneAttributes, features structured.Features) *Aligne
 		attributes = DefaultZoneAttributes
 	}
 	return &Aligner{
-		Attributes: attributes, features: features, answers: lru.New(maxAnswers),
+		attributes: attributes, features: features, answers: lru.New(maxAnswers),
 		expressions: cel.NewCache(maxExpressions, cel.Features{
 			EnableConsumableCapacity: features.ConsumableCapacity, EnableListTypeAttributes: features.ListTypeAttributes,
 		}),
@@ -96,24 +96,6 @@ func (inv *Inventory) ownSlices(nodeName string) []*resourceapi.ResourceSlice {
 	return slices.DeleteFunc(slices.Clone(inv.all), func(slice *resourceapi.ResourceSlice) bool {
 		return ptr.Deref(slice.Spec.NodeName, "") == "" || !slices.ContainsFunc(local, inPoolOf(slice))
 	})
-}
-
-// ZoneOf returns the ID of the zone of a device that is allocated on a node.
-func (inv *Inventory) ZoneOf(nodeName string, result *resourceapi.DeviceRequestAllocationResult) (id int, known bool) {
-	pool, generation := poolID{result.Driver, result.Pool}, int64(-1)
-	candidates := inv.ownSlices(nodeName)
-	if shared := inv.sharedPools()[pool]; shared != nil {
-		candidates = slices.Concat(candidates, shared.slices)
-	}
-	for _, slice := range candidates {
-		if spec := &slice.Spec; pool.has(slice) && spec.Pool.Generation > generation {
-			if i := slices.IndexFunc(spec.Devices, func(d resourceapi.Device) bool { return d.Name == result.Device }); i >= 0 {
-				id, known = inv.Attributes.ZoneOf(spec.Driver, &spec.Devices[i])
-				generation = spec.Pool.Generation
-			}
-		}
-	}
-	return id, known
 }
 
 // Labelled returns copies of slices in which some devices have one more attribute,

@@ -9,6 +9,8 @@ import (
 	draapi "k8s.io/dynamic-resource-allocation/api"
 	"k8s.io/dynamic-resource-allocation/structured"
 	"k8s.io/utils/ptr"
+
+	"github.com/numafit/numafit/internal/fit"
 )
 
 // The stock plugin runs the allocator on every node for every pod, and that is most
@@ -24,11 +26,13 @@ type key uint64
 type remembered struct {
 	answer *Answer
 	err    error
+	// layout is part of the key. Holding it keeps another machine from getting the same address.
+	layout fit.Layout
 }
 
 // Align is PickDevices without the devices, from memory if it can.
 func (inv *Inventory) Align(ctx context.Context, q Question) (*Answer, error) {
-	if len(q.Landing.Containers) == 0 {
+	if q.Moot() {
 		return &Answer{}, nil
 	}
 	k := inv.keyOf(&q)
@@ -38,7 +42,7 @@ func (inv *Inventory) Align(ctx context.Context, q Question) (*Answer, error) {
 	}
 	answer, _, err := inv.PickDevices(ctx, q)
 	if k != 0 && (err == nil || errors.Is(err, ErrTooComplex)) {
-		inv.answers.Add(k, remembered{answer, err})
+		inv.answers.Add(k, remembered{answer, err, q.Landing.Layout()})
 	}
 	return answer, err
 }
@@ -62,9 +66,7 @@ func (inv *Inventory) keyOf(q *Question) key {
 	for _, e := range q.Request.extended {
 		maphash.WriteComparable(&h, e.servedByPlugin(q.Node))
 	}
-	for zone := range q.Landing.Machine.NumZones() {
-		maphash.WriteComparable(&h, q.Landing.Machine.ZoneID(zone))
-	}
+	maphash.WriteComparable(&h, q.Landing.Layout())
 	for i, placement := range q.Landing.Containers {
 		maphash.WriteComparable(&h, placement)
 		maphash.WriteComparable(&h, q.Landing.Demand.Containers[i].Kind)
@@ -113,6 +115,8 @@ func (inv *Inventory) keyOfSlices(slices []*resourceapi.ResourceSlice) key {
 func (r *Request) hash() key {
 	var h maphash.Hash
 	h.SetSeed(seed)
+	maphash.WriteComparable(&h, r.lasting)
+	maphash.WriteComparable(&h, r.oneZone)
 	for _, c := range r.claims {
 		maphash.WriteComparable(&h, [...]string{c.Spec.String(), c.Status.Allocation.String()})
 		for _, users := range c.users {

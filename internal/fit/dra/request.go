@@ -2,14 +2,17 @@ package dra
 
 import (
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 
+	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/model/podinfo"
 )
@@ -25,7 +28,7 @@ type Source struct {
 // Uses tells whether a pod may get devices through DRA. It does not allocate.
 func (s Source) Uses(pod *v1.Pod) bool {
 	asks := func(c v1.Container) bool {
-		for name := range c.Resources.Limits {
+		for name := range requestsOf(&c) {
 			if s.classFor(name) != nil {
 				return true
 			}
@@ -33,6 +36,22 @@ func (s Source) Uses(pod *v1.Pod) bool {
 		return false
 	}
 	return len(pod.Spec.ResourceClaims) > 0 || slices.ContainsFunc(pod.Spec.Containers, asks) || slices.ContainsFunc(pod.Spec.InitContainers, asks)
+}
+
+// requestsOf yields a container's requests. In a manifest that no API server has defaulted, a limit stands in for one.
+func requestsOf(c *v1.Container) iter.Seq2[v1.ResourceName, resource.Quantity] {
+	return func(yield func(v1.ResourceName, resource.Quantity) bool) {
+		for name, amount := range c.Resources.Requests {
+			if !yield(name, amount) {
+				return
+			}
+		}
+		for name, amount := range c.Resources.Limits {
+			if _, requested := c.Resources.Requests[name]; !requested && !yield(name, amount) {
+				return
+			}
+		}
+	}
 }
 
 func (s Source) classFor(name v1.ResourceName) *resourceapi.DeviceClass {
@@ -48,7 +67,11 @@ type Request struct {
 	// extended has the extended resources that a node serves through DRA unless a
 	// device plugin there has them.
 	extended []extendedRequest
-	key      key
+	// lasting has the app containers and the sidecars.
+	lasting numa.ContainerSet
+	// oneZone is set if the pod's annotation asks for one, even where no zone has all of its devices.
+	oneZone bool
+	key     key
 }
 
 // claim is a ResourceClaim, and the containers that use each of its requests.
@@ -70,8 +93,14 @@ type extendedRequest struct {
 
 // RequestOf reads a pod's claims. It fails if one of them does not exist yet.
 func (s Source) RequestOf(pod *v1.Pod) (*Request, error) {
-	r := &Request{}
+	least, _ := fit.MinAlignmentOf(pod)
+	r := &Request{oneZone: least == numa.SingleZone}
 	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
+	for i, c := range containers {
+		if i >= len(pod.Spec.InitContainers) || isSidecar(&c) {
+			r.lasting = r.lasting.With(i)
+		}
+	}
 	for i := range pod.Spec.ResourceClaims {
 		ref := &pod.Spec.ResourceClaims[i]
 		name, _, err := resourceclaim.Name(pod, ref)
@@ -115,6 +144,10 @@ func (s Source) RequestOf(pod *v1.Pod) (*Request, error) {
 	return r, nil
 }
 
+func isSidecar(c *v1.Container) bool {
+	return c.RestartPolicy != nil && *c.RestartPolicy == v1.ContainerRestartPolicyAlways
+}
+
 func (r *Request) add(object *resourceapi.ResourceClaim, label string, containers []v1.Container, uses func(c *v1.Container, request string) bool) {
 	c := claim{ResourceClaim: object, label: label, users: make([]numa.ContainerSet, len(object.Spec.Devices.Requests))}
 	for i, request := range object.Spec.Devices.Requests {
@@ -136,9 +169,9 @@ func (s Source) extendedRequests(containers []v1.Container, numInit int) (reques
 	lacking := map[v1.ResourceName]extendedRequest{}
 	for i := range slices.Backward(containers) {
 		c := &containers[i]
-		isInit := i < numInit && (c.RestartPolicy == nil || *c.RestartPolicy != v1.ContainerRestartPolicyAlways)
-		for name, limit := range c.Resources.Limits {
-			count, _ := limit.AsInt64()
+		isInit := i < numInit && !isSidecar(c)
+		for name, amount := range requestsOf(c) {
+			count, _ := amount.AsInt64()
 			class := s.classFor(name)
 			switch {
 			case class == nil || count <= 0:

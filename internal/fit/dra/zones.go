@@ -1,44 +1,13 @@
 package dra
 
 import (
+	"math"
+	"slices"
+	"strconv"
 	"strings"
-
-	resourceapi "k8s.io/api/resource/v1"
 
 	"github.com/numafit/numafit/internal/model/numa"
 )
-
-// ZoneAttributes names the attributes that may hold a device's zone, in order of
-// preference. A name with no domain is in the domain of the device's driver.
-type ZoneAttributes []string
-
-// DefaultZoneAttributes has the standard attribute, and those that drivers used before it.
-var DefaultZoneAttributes = ZoneAttributes{"resource.kubernetes.io/numaNode", "dra.net/numaNode", "dra.cpu/numaNodeID", "numaNode", "numa"}
-
-// ZoneOf returns the ID of a device's zone. In a list of zones, the first is the device's own.
-func (a ZoneAttributes) ZoneOf(driver string, device *resourceapi.Device) (id int, known bool) {
-	for _, name := range a {
-		value := attribute(driver, device, name)
-		switch {
-		case value.IntValue != nil && *value.IntValue >= 0:
-			return int(*value.IntValue), true
-		case len(value.IntValues) > 0 && value.IntValues[0] >= 0:
-			return int(value.IntValues[0]), true
-		}
-	}
-	return 0, false
-}
-
-// attribute allows for a driver that leaves its own domain out of a name.
-func attribute(driver string, device *resourceapi.Device, name string) resourceapi.DeviceAttribute {
-	if !strings.Contains(name, "/") {
-		name = driver + "/" + name
-	}
-	if value, found := device.Attributes[resourceapi.QualifiedName(name)]; found {
-		return value
-	}
-	return device.Attributes[resourceapi.QualifiedName(strings.TrimPrefix(name, driver+"/"))]
-}
 
 // maskOf returns the machine's zone with an ID, or none if it has no such zone.
 func maskOf(m *numa.Machine, id int) numa.Mask {
@@ -50,12 +19,61 @@ func maskOf(m *numa.Machine, id int) numa.Mask {
 	return 0
 }
 
-// idsOf returns the IDs of the machine's zones that are in a mask.
-func idsOf(m *numa.Machine, zones numa.Mask) (ids []int) {
-	for zone := range m.NumZones() {
-		if zones.Has(zone) {
-			ids = append(ids, m.ZoneID(zone))
+// gap is the least distance from a zone of one set to a zone of another.
+func gap(m *numa.Machine, from, to numa.Mask) int64 {
+	least := int64(math.MaxInt64)
+	for a := range from.All() {
+		for b := range to.All() {
+			least = min(least, m.Distance(a, b))
 		}
 	}
-	return ids
+	return least
+}
+
+// diameter is the greatest distance between two of the zones.
+func diameter(m *numa.Machine, zones numa.Mask) (greatest int64) {
+	for a := range zones.All() {
+		for b := range zones.All() {
+			greatest = max(greatest, m.Distance(a, b))
+		}
+	}
+	return greatest
+}
+
+// within returns some zones, and all that are at most a distance from one of them.
+func within(m *numa.Machine, centre numa.Mask, distance int64) numa.Mask {
+	zones := centre
+	for zone := range m.NumZones() {
+		if gap(m, centre, numa.MaskOf(zone)) <= distance {
+			zones |= numa.MaskOf(zone)
+		}
+	}
+	return zones
+}
+
+// rings returns ever wider sets of zones around a centre. It leaves out the
+// centre itself, and the set that has all of the candidates.
+func rings(m *numa.Machine, centre, candidates numa.Mask) (sets []numa.Mask) {
+	for zone := range (candidates &^ centre).All() {
+		if ring := within(m, centre, gap(m, centre, numa.MaskOf(zone))); centre != 0 && !ring.Contains(candidates) {
+			sets = append(sets, ring)
+		}
+	}
+	slices.Sort(sets) // Each contains the one before it.
+	return slices.Compact(sets)
+}
+
+func nameZones(m *numa.Machine, zones numa.Mask) string {
+	if zones.Count() == 1 {
+		return "zone " + join(zones, m.ZoneID)
+	}
+	return "zones " + join(zones, m.ZoneID)
+}
+
+func join(zones numa.Mask, number func(zone int) int) string {
+	var texts []string
+	for zone := range zones.All() {
+		texts = append(texts, strconv.Itoa(number(zone)))
+	}
+	return strings.Join(texts, ", ")
 }

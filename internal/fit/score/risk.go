@@ -28,3 +28,7 @@ func AtRiskFromExits(points int64, exits int) int64 {
 // Apart lowers the score of a placement whose CPUs are not beside the pod's DRA
 // devices. It then ranks among the split ones.
 func Apart(points int64) int64 { return points * bestSplit / bestAligned }
+
+// Unpinned is the score of a pod that the node's kubelet pins nowhere, if its DRA devices are
+// aligned with each other. It is above every split placement, and below every safe pinned one.
+const Unpinned = bestAtRisk

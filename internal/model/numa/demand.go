@@ -73,6 +73,9 @@ type Request struct {
 // onlyPodLevel is the demand of every pod that is not pinned and sets spec.resources.
 var onlyPodLevel = Demand{podLevel: true, key: "pod-level"}
 
+// NoDemand stands for a pod that asks nothing of the kubelet, where a demand is needed all the same.
+var NoDemand = &Demand{key: "none"}
+
 // Compile extracts a pod's demand. It returns nil, and does not allocate, if
 // every kubelet's managers admit the pod and give it nothing.
 //
@@ -125,8 +128,8 @@ func (d *Demand) findResource(name string) (index int, found bool) {
 }
 
 // Pinned reports whether some kubelet may give the pod anything from a zone. It
-// is false for a nil demand, and for a pod that has one only for its spec.resources.
-func (d *Demand) Pinned() bool { return d != nil && d != &onlyPodLevel }
+// is false for nil, for NoDemand, and for a pod that has one only for its spec.resources.
+func (d *Demand) Pinned() bool { return d != nil && d != NoDemand && d != &onlyPodLevel }
 
 // requestsMemory reports whether a container asks for ordinary memory, as opposed to hugepages.
 func (d *Demand) requestsMemory(container int) bool {

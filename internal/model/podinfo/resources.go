@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
@@ -81,6 +82,20 @@ func Pinned(pod *v1.Pod) bool {
 		}
 	}
 	return false
+}
+
+// NamesDRA reports whether the pod has claims, or asks for a DeviceClass by its name. It does not allocate.
+func NamesDRA(pod *v1.Pod) bool {
+	for c := range containersOf(pod) {
+		for _, list := range [...]v1.ResourceList{c.Resources.Requests, c.Resources.Limits} {
+			for name := range list {
+				if strings.HasPrefix(string(name), resourceapi.ResourceDeviceClassPrefix) {
+					return true
+				}
+			}
+		}
+	}
+	return len(pod.Spec.ResourceClaims) > 0
 }
 
 // Containers returns the pod's containers in the order of admission: init

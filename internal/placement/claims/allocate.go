@@ -124,7 +124,7 @@ func (a *allocator) allocate(n *placement.Node) (*placement.Allocation, error) {
 		}
 	}
 	for i, claim := range allocation.Claims {
-		allocation.Claims[i].Zones = a.zonesOf(q.Node.Name, claim.Devices)
+		allocation.Claims[i].Zones = a.zonesOf(n, claim.Devices)
 	}
 
 	// 3. Only a pod with the alignment annotation waits rather than run apart from them.

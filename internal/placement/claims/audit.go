@@ -30,12 +30,14 @@ func (d *Devices) heldBy(pod *v1.Pod) *dra.Request {
 }
 
 // Audit is a placement.ClaimAuditor.
-func (d *Devices) Audit(pod *v1.Pod, view *fit.NodeView, holding *numa.Holding) placement.ClaimAudit {
+func (d *Devices) Audit(pod *v1.Pod, view *fit.NodeView, holding *numa.Holding) (audit placement.ClaimAudit) {
 	request := d.heldBy(pod)
 	if request == nil {
 		return placement.ClaimAudit{Unread: podinfo.HoldsClaims(pod)}
 	}
-	result, message := d.inventory.Audit(request, view.Name, view.Snapshot.Machine, holding)
+	// The allocator relies on an API server's validation, which a file has not had.
+	defer func() { audit.Unread = recover() != nil }()
+	result, message := d.inventory.Locator(view.Name, view.Snapshot).Audit(request, holding)
 	return placement.ClaimAudit{Apart: message, Located: result != dra.Unknown}
 }
 

@@ -217,10 +217,10 @@ func (d *Devices) held(n *placement.Node) (held []*resourceapi.ResourceClaim) {
 }
 
 // zonesOf returns the IDs of the known zones of some devices of a node.
-func (d *Devices) zonesOf(nodeName string, results []resourceapi.DeviceRequestAllocationResult) []int {
-	zones := sets.New[int]()
+func (d *Devices) zonesOf(n *placement.Node, results []resourceapi.DeviceRequestAllocationResult) []int {
+	zones, locator := sets.New[int](), d.inventory.Locator(hardware(n).Name, n.View.Snapshot)
 	for i := range results {
-		if id, known := d.inventory.ZoneOf(nodeName, &results[i]); known {
+		if id, known := locator.IDOfAllocated(&results[i]); known {
 			zones.Insert(id)
 		}
 	}

@@ -33,7 +33,7 @@ type Device struct {
 // On lists the devices of a node's own pools, in their latest generation.
 func (d *Devices) On(n *placement.Node) (devices []Device) {
 	name, latest := hardware(n).Name, map[Pool]int64{}
-	own := d.own[name]
+	own, locator := d.own[name], d.inventory.Locator(name, n.View.Snapshot)
 	for _, slice := range own {
 		latest[poolOfSlice(slice)] = max(latest[poolOfSlice(slice)], slice.Spec.Pool.Generation)
 	}
@@ -45,7 +45,7 @@ func (d *Devices) On(n *placement.Node) (devices []Device) {
 			out := Device{Pool: poolOfSlice(slice), Name: device.Name, Tainted: slices.ContainsFunc(device.Taints, func(t resourceapi.DeviceTaint) bool {
 				return t.Effect == resourceapi.DeviceTaintEffectNoSchedule || t.Effect == resourceapi.DeviceTaintEffectNoExecute
 			})}
-			if id, known := d.inventory.Attributes.ZoneOf(slice.Spec.Driver, &slice.Spec.Devices[i]); known {
+			if id, known := locator.IDOf(slice.Spec.Driver, &slice.Spec.Devices[i]); known {
 				out.Zone = &id
 			}
 			devices = append(devices, out)

@@ -7,7 +7,6 @@
 package claims
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,11 +15,16 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/numafit/numafit/internal/sandbox/kubelet"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 )
 
-// ZoneAttribute is Kubernetes' standard name for a device's NUMA zone.
-const ZoneAttribute resourceapi.QualifiedName = "resource.kubernetes.io/numaNode"
+// Kubernetes' standard names for a device's NUMA zone, PCIe root and PCI address.
+const (
+	ZoneAttribute    resourceapi.QualifiedName = "resource.kubernetes.io/numaNode"
+	RootAttribute    resourceapi.QualifiedName = "resource.kubernetes.io/pcieRoot"
+	AddressAttribute resourceapi.QualifiedName = "resource.kubernetes.io/pciBusID"
+)
 
 // Driver is a made-up DRA driver with one DeviceClass.
 type Driver struct {
@@ -28,8 +32,17 @@ type Driver struct {
 	Name string
 	// Resource, if set, is the extended resource that its class stands for.
 	Resource v1.ResourceName
-	// Attribute holds its devices' zones. The default is ZoneAttribute.
-	Attribute resourceapi.QualifiedName
+	// Attributes are what it publishes of a device. A name with "numa" in it holds the zone, RootAttribute
+	// the root, and any other the address. The default is ZoneAttribute alone.
+	Attributes []resourceapi.QualifiedName
+	// Bus keeps its devices' addresses apart from those of the node's other drivers.
+	Bus int
+}
+
+// Publishing returns the driver with other attributes.
+func (d Driver) Publishing(attributes ...resourceapi.QualifiedName) Driver {
+	d.Attributes = attributes
+	return d
 }
 
 // GPU is the driver gpu.example.com, which serves pods.GPU.
@@ -58,15 +71,48 @@ func (d Driver) Devices(counts ...int) []resourceapi.Device {
 	var devices []resourceapi.Device
 	for zone, n := range counts {
 		for i := range n {
-			devices = append(devices, resourceapi.Device{
-				Name: fmt.Sprintf("%.50s-z%d-%d", kind, zone, i),
-				Attributes: map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{
-					cmp.Or(d.Attribute, ZoneAttribute): {IntValue: new(int64(zone))},
-				},
-			})
+			devices = append(devices, resourceapi.Device{Name: fmt.Sprintf("%.50s-z%d-%d", kind, zone, i), Attributes: d.describe(d.place(zone, i))})
 		}
 	}
 	return devices
+}
+
+// PCI returns the same devices as Devices, for a Machine's sysfs.
+func (d Driver) PCI(counts ...int) (devices []kubelet.PCIDevice) {
+	for zone, n := range counts {
+		for i := range n {
+			devices = append(devices, d.place(zone, i))
+		}
+	}
+	return devices
+}
+
+// place gives each zone a PCI domain with eight roots. The first device of every driver is under the first, and so on.
+func (d Driver) place(zone, i int) kubelet.PCIDevice {
+	const roots, busesPerRoot = 8, 32
+	root, function := i%roots*busesPerRoot, uint8(i/roots)
+	return kubelet.PCIDevice{
+		Address: fmt.Sprintf("%04x:%02x:%02x.%x", zone, root+1+d.Bus%(busesPerRoot-1), function>>3, function&7),
+		Root:    fmt.Sprintf("pci%04x:%02x", zone, root), Zone: zone,
+	}
+}
+
+func (d Driver) describe(device kubelet.PCIDevice) map[resourceapi.QualifiedName]resourceapi.DeviceAttribute {
+	if d.Attributes == nil {
+		d = d.Publishing(ZoneAttribute)
+	}
+	attributes := map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{}
+	for _, name := range d.Attributes {
+		switch {
+		case strings.Contains(string(name), "numa"):
+			attributes[name] = resourceapi.DeviceAttribute{IntValue: new(int64(device.Zone))}
+		case name == RootAttribute:
+			attributes[name] = resourceapi.DeviceAttribute{StringValue: &device.Root}
+		default:
+			attributes[name] = resourceapi.DeviceAttribute{StringValue: &device.Address}
+		}
+	}
+	return attributes
 }
 
 // Slices returns a node's pool in as few slices as the API allows. Shared counters get a slice of their own.

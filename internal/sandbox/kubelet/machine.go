@@ -30,6 +30,15 @@ type Machine struct {
 	CoresPerL3 int
 	// Devices are those whose plugins are registered from the start.
 	Devices []Device
+	// PCI is what sysfs lists. The kubelet does not read it.
+	PCI []PCIDevice
+}
+
+// PCIDevice is a device such as 0000:18:00.0 under a root such as pci0000:15.
+type PCIDevice struct {
+	Address, Root string
+	// Zone is the zone's ID, or -1.
+	Zone int
 }
 
 // Zone is one NUMA node.

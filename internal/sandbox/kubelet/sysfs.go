@@ -2,6 +2,7 @@ package kubelet
 
 import (
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 	"testing/fstest"
@@ -9,7 +10,7 @@ import (
 	"k8s.io/utils/cpuset"
 )
 
-// Sysfs returns the part of /sys that describes the machine's CPUs, zones and hugepages.
+// Sysfs returns the part of /sys that describes the machine's CPUs, zones, hugepages and PCI devices.
 func (m Machine) Sysfs() fstest.MapFS {
 	tree := sysfsTree{}
 	inZone := tree.addCPUs(m.Cores())
@@ -29,6 +30,11 @@ func (m Machine) Sysfs() fstest.MapFS {
 	}
 	tree.add("devices/system/node/online", cpuset.New(zones...))
 	tree.add("devices/system/node/possible", cpuset.New(zones...))
+	for _, device := range m.PCI {
+		dir := "devices/" + device.Root + "/" + device.Address
+		tree.add(dir+"/numa_node", device.Zone)
+		tree["bus/pci/devices/"+device.Address] = &fstest.MapFile{Data: []byte("../../../" + dir), Mode: fs.ModeSymlink}
+	}
 	return fstest.MapFS(tree)
 }
 

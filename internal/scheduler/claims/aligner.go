@@ -1,6 +1,6 @@
 // Package claims is the scheduler's part in a pod's DRA claims.
 //
-// An [Aligner] keeps a pod's devices beside its CPUs, with the answers of package dra.
+// An [Aligner] keeps a pod's devices beside its CPUs or each other, with the answers of package dra.
 // The [Ledger] sees to it that no device is given twice, and that none stays with a pod
 // that is not going to run.
 package claims
@@ -71,9 +71,9 @@ func sourceOf(manager fwk.SharedDRAManager) dra.Source {
 	}
 }
 
-// Concerns tells whether a pod may have both claimed devices and pinned CPUs or memory.
+// Concerns tells whether a pod may have claimed devices.
 func (a *Aligner) Concerns(pod *v1.Pod, signature *fit.Signature) bool {
-	return a != nil && signature != nil && signature.Demand.Guaranteed && a.source.Uses(pod)
+	return a != nil && signature != nil && a.source.Uses(pod)
 }
 
 // Insists tells whether a pod waits rather than run apart from its devices.

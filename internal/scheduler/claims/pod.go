@@ -43,14 +43,20 @@ func (p *Pod) Check(ctx context.Context, node *v1.Node, site Site, q fit.Questio
 	return a.insist(site, q)
 }
 
-// Score lowers a node's points if the pod would be apart there, or if a pod that is
-// leaving could draw its CPUs away from its devices. site is the view, or is derived from it.
-func (p *Pod) Score(ctx context.Context, node *v1.Node, view *fit.NodeView, site Site, q fit.Question, points int64) int64 {
-	if p == nil || p.strict {
+// Score returns the points of a verdict. They are lower if the pod would be apart on the node, or if a
+// pod that is leaving could draw its CPUs away from its devices. site is the view, or is derived from it.
+func (p *Pod) Score(ctx context.Context, node *v1.Node, view *fit.NodeView, site Site, q fit.Question, verdict *fit.Verdict) int64 {
+	if p == nil {
+		return verdict.Score
+	}
+	points := view.ScoreWithClaims(verdict)
+	if p.strict {
 		return points
 	}
 	a := p.align(ctx, node, site, q)
 	switch {
+	case a.Result == dra.Apart && !a.Far:
+		return score.AtRisk(points)
 	case !a.holds():
 		return score.Apart(points)
 	case view.HasLeavingPods() && view.Check(fit.Question{Signature: q.Signature.Anchored(a.Anchors), Quick: true, Budget: q.Budget}).Cause != fit.None:
@@ -89,7 +95,7 @@ func (p *Pod) align(ctx context.Context, node *v1.Node, site Site, q fit.Questio
 
 // plan completes an alignment from ask, and also returns the devices.
 func (a *alignment) plan(ctx context.Context, inventory *dra.Inventory) []dra.Pick {
-	if a.err != nil || len(a.question.Landing.Containers) == 0 {
+	if a.err != nil || a.question.Moot() {
 		return nil
 	}
 	answer, picks, err := inventory.PickDevices(ctx, a.question)

@@ -51,7 +51,7 @@ func (p *Pod) Choose(ctx context.Context, state fwk.CycleState, node fwk.NodeInf
 	}
 	// Devices with no known zone anchor nothing, and must still replace those that are apart.
 	if len(picks) > 0 {
-		err := p.aligner.handover.Replace(ctx, state, p.pod, node, p.inventory, picks)
+		err := p.aligner.handover.Replace(ctx, state, p.pod, node, p.inventory.Locator(node.Node().Name, a.question.Landing.Snapshot), picks)
 		if err != nil && (p.strict || !errors.Is(err, handover.ErrNotAsPicked)) {
 			return nil, nil, err
 		}
@@ -109,7 +109,7 @@ func (a *Aligner) RestoreAnchors(c *cache.Cache, nodes []fwk.NodeInfo, find func
 				continue
 			}
 			if request, err := a.source.RequestOf(pod); err == nil {
-				c.Anchor(view.Name, pod.UID, inventory.Anchors(request, view.Name, view.Snapshot.Machine))
+				c.Anchor(view.Name, pod.UID, inventory.Locator(view.Name, view.Snapshot).Anchors(request))
 			}
 		}
 	}

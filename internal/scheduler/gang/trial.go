@@ -146,7 +146,7 @@ func (m *Member) Filter(ctx context.Context, q fit.Question, info fwk.NodeInfo) 
 // Score rates the member's place on a node.
 func (m *Member) Score(ctx context.Context, q fit.Question, info fwk.NodeInfo) int64 {
 	n := m.nodeOf(ctx, info)
-	return m.claims.Score(ctx, n.object, n.live, n.top, q, n.top.Check(q).Score)
+	return m.claims.Score(ctx, n.object, n.live, n.top, q, n.top.Check(q))
 }
 
 // Place is Reserve in a trial. Filter has just passed the node.
@@ -155,7 +155,7 @@ func (m *Member) Place(ctx context.Context, state fwk.CycleState, q fit.Question
 	switch {
 	case m.placed:
 		// The framework reserves the members again for each pod that it puts back.
-	case m.signature == nil || !m.signature.Demand.Pinned():
+	case m.claims == nil && (m.signature == nil || !m.signature.Demand.Pinned()):
 		m.placed = true
 	default:
 		if status := m.takePlace(ctx, state, q, nodeName); status != nil {
@@ -182,6 +182,9 @@ func (m *Member) takePlace(ctx context.Context, state fwk.CycleState, q fit.Ques
 		if !verdict.Fits() {
 			return fwk.NewStatus(fwk.Unschedulable, verdict.Message)
 		}
+	}
+	if m.placed = !m.signature.Demand.Pinned(); m.placed {
+		return nil // It has its devices, and needs no place in the zones.
 	}
 	group, verdict := n.top.with(q)
 	if group == nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/numafit/numafit/internal/cache"
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/fit/dra"
+	"github.com/numafit/numafit/internal/model/numa"
 )
 
 // This file has the calls of package claims that go by a pod's profile.
@@ -64,13 +65,35 @@ func (s *shared) auditClaims(change cache.Change) {
 			continue
 		}
 		if p := s.profileOf(pod.Spec.SchedulerName); p != nil && p.auditor.Concerns(pod, before.Signature) {
-			go p.audit(pod, change.After, &change.After.Pods[at])
+			var holding *numa.Holding
+			if holds := change.After.Pods[at].Holds; holds != nil {
+				holding = &holds.Holding
+			}
+			go p.audit(pod, change.After, holding)
 		}
 	}
 }
 
-func (p *plugin) audit(pod *v1.Pod, view *fit.NodeView, reported *fit.Pod) {
-	result, message, ok := p.auditor.Audit(view, reported, func() *v1.Pod { return p.currentPod(pod.Namespace, pod.Name, pod.UID) })
+// followUpClaims is for a pod that has just been bound. No NRT will report it unless it is pinned.
+func (p *plugin) followUpClaims(c *cycle, nodeName string) {
+	pod, signature, view := c.pod, c.question.Signature, p.cache.View(nodeName)
+	if p.auditor.Concerns(pod, signature) && !signature.Demand.Pinned() {
+		go p.audit(pod, view, &numa.Holding{})
+	}
+	if c.claims.Strict() {
+		go p.warnIfUnlocated(pod, view)
+	}
+}
+
+func (p *plugin) warnIfUnlocated(pod *v1.Pod, view *fit.NodeView) {
+	if message := p.aligner.Unlocated(view, func() *v1.Pod { return p.currentPod(pod.Namespace, pod.Name, pod.UID) }); message != "" {
+		p.handle.EventRecorder().WithLogger(p.logger).Eventf(pod, nil, v1.EventTypeWarning, "DeviceZoneUnknown", "Binding",
+			"The pod may not be aligned on node %s: %s.", view.Name, message)
+	}
+}
+
+func (p *plugin) audit(pod *v1.Pod, view *fit.NodeView, holding *numa.Holding) {
+	result, message, ok := p.auditor.Audit(view, holding, func() *v1.Pod { return p.currentPod(pod.Namespace, pod.Name, pod.UID) })
 	if !ok {
 		return
 	}

@@ -10,6 +10,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/numafit/numafit/internal/fit"
+	"github.com/numafit/numafit/internal/model/numa"
 	"github.com/numafit/numafit/internal/model/orders"
 	"github.com/numafit/numafit/internal/scheduler/claims"
 	"github.com/numafit/numafit/internal/scheduler/gang"
@@ -36,7 +37,7 @@ type cycle struct {
 	// ticket records the nodes that refuse a single pod, so that it is woken for them.
 	// It is nil if the plugin refuses none.
 	ticket *waitlist.Ticket
-	// claims is set if the pod's DRA devices are to be aligned with its CPUs.
+	// claims is set if the pod's DRA devices are to be aligned.
 	claims *claims.Pod
 	// member is set for a member of a pod group.
 	member *gang.Member
@@ -78,6 +79,11 @@ func (p *plugin) newCycle(ctx context.Context, state fwk.CycleState, pod *v1.Pod
 		p.waiting.Retry(pod) // The stock plugin has just read the same claims, so the error is transient.
 		c.barred = &bar{draUnavailable, err.Error()}
 		return c
+	}
+	if c.claims != nil {
+		c.question.Scorer = p.scorer // Nodes differ in how they align its devices, even if it is not pinned.
+	} else if signature != nil && signature.Demand == numa.NoDemand {
+		signature, c.question = nil, fit.Question{} // It had one only for its claims, which the profile ignores.
 	}
 	c.member = p.gangs.Join(state, pod, signature, c.claims, p.freesZones)
 	if c.member != nil {

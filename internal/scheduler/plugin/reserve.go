@@ -127,6 +127,7 @@ func (p *plugin) Unreserve(_ context.Context, state fwk.CycleState, pod *v1.Pod,
 func (p *plugin) PostBind(_ context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) {
 	p.cache.Bound(pod.UID, nodeName)
 	p.conditions.Set(pod, condition.Status{})
+	p.followUpClaims(cycleOf(state), nodeName)
 	if member := cycleOf(state).member; member != nil {
 		member.Leave(false)
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/numafit/numafit/internal/scheduler/ranking"
 )
 
-// PreScore skips Score for a pod that is not pinned, unless the profile packs.
+// PreScore skips Score for a pod with nothing to align, unless the profile packs.
 func (p *plugin) PreScore(_ context.Context, state fwk.CycleState, _ *v1.Pod, _ []fwk.NodeInfo) *fwk.Status {
 	c := cycleOf(state)
 	if p.beginRanking(c) == nil && c.question.Scorer == nil {
@@ -23,7 +23,7 @@ func (p *plugin) beginRanking(c *cycle) *ranking.Pod {
 	if c.ranking == nil && p.packs {
 		c.ranking = p.ranking.Begin(ranking.Attempt{
 			Pod: c.pod, Question: c.question, Preferences: p.preferences, Nodes: p.allNodes(),
-			UsesDRA: p.ledger.Concerns(c.pod), HasChoices: p.ledger.HasChoices(c.pod),
+			UsesDRA: p.ledger.Concerns(c.pod), HasChoices: p.ledger.HasChoices(c.pod), AlignsDRA: c.claims != nil,
 		})
 	}
 	return c.ranking
@@ -51,7 +51,7 @@ func (p *plugin) scoreZones(ctx context.Context, c *cycle, nodeInfo fwk.NodeInfo
 	}
 	q.Quick = true
 	view, verdict := p.cache.Check(node, q)
-	return c.claims.Score(ctx, node, view, view, q, verdict.Score)
+	return c.claims.Score(ctx, node, view, view, q, verdict)
 }
 
 // ScoreExtensions implements fwk.ScorePlugin.

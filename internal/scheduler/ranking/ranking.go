@@ -83,7 +83,9 @@ type Attempt struct {
 	Question fit.Question
 	// UsesDRA is set if the pod gets DRA devices, and HasChoices if it lists them by preference.
 	UsesDRA, HasChoices bool
-	Preferences         Preferences
+	// AlignsDRA is set if its profile aligns them.
+	AlignsDRA   bool
+	Preferences Preferences
 	// Nodes are all those of the framework's snapshot.
 	Nodes []fwk.NodeInfo
 }

@@ -42,11 +42,11 @@ type shortlists struct {
 
 // kind is all that byResources and a node's verdict depend on.
 type kind struct {
-	signature       *fit.Signature
-	scorer          *score.Scorer
-	milliCPU, bytes int64
-	extended        string
-	usesDRA         bool
+	signature          *fit.Signature
+	scorer             *score.Scorer
+	milliCPU, bytes    int64
+	extended           string
+	usesDRA, alignsDRA bool
 }
 
 // list is empty until its kind comes a second time.
@@ -123,7 +123,7 @@ func (p *Pod) candidates() iter.Seq2[int, score.Rank] {
 func (p *Pod) list() *list {
 	c := p.cluster
 	c.debt = max(c.debt-ranksPerAttempt, 0)
-	k := kind{p.Question.Signature, p.Question.Scorer, p.requests.MilliCPU, p.requests.Memory, fmt.Sprint(p.requests.ScalarResources), p.UsesDRA}
+	k := kind{p.Question.Signature, p.Question.Scorer, p.requests.MilliCPU, p.requests.Memory, fmt.Sprint(p.requests.ScalarResources), p.UsesDRA, p.AlignsDRA}
 	known, _ := c.lists.Get(k)
 	l, recurs := known.(*list)
 	if !recurs {
@@ -161,6 +161,8 @@ func (p *Pod) rankForList(q fit.Question, r *row, version uint32) (score.Rank, u
 		return p.byResources(r, fwk.MaxScore), 0 // Trying the node will tell.
 	case verdict.Refuses():
 		return noRoom, version
+	case p.AlignsDRA:
+		return p.byResources(r, p.cluster.View(r.name).ScoreWithClaims(verdict)), version
 	}
 	return p.byResources(r, verdict.Score), version
 }

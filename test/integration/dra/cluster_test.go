@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	eventsv1 "k8s.io/api/events/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -232,14 +233,19 @@ func (c *cluster) endsWith(want outcome) {
 	}
 }
 
+func (c *cluster) events() []eventsv1.Event {
+	c.T.Helper()
+	list, err := c.Client.EventsV1().Events(c.Namespace).List(c.T.Context(), metav1.ListOptions{})
+	c.Must(err)
+	return list.Items
+}
+
 // event waits for an event about a pod whose note has all of the parts, and returns its type.
 func (c *cluster) event(pod *v1.Pod, reason string, parts ...string) (eventType string) {
 	c.T.Helper()
 	c.Eventually(func() error {
-		list, err := c.Client.EventsV1().Events(c.Namespace).List(c.T.Context(), metav1.ListOptions{})
-		c.Must(err)
 		var notes []string
-		for _, e := range list.Items {
+		for _, e := range c.events() {
 			if e.Regarding.UID != pod.UID || e.Reason != reason {
 				continue
 			}

@@ -138,7 +138,7 @@ func olderAttributesAreRead(c *cluster) {
 		// The pod is refused until the scheduler has the new slice.
 		c.republish(n, nil)
 		pod := c.waits(pods.Pinned(c.unique("pod"), 3, claim))
-		c.republish(n, claims.Driver{Name: gpu.Name, Attribute: attribute}.Devices(1, 1))
+		c.republish(n, gpu.Publishing(attribute).Devices(1, 1))
 		c.remove(c.lands(pod, inZone1))
 	}
 }
@@ -160,8 +160,9 @@ func aDeviceWithNoZoneIsNotHeldAgainstAPod(c *cluster) {
 	c.runs(pods.Pinned("pod", 3, c.withGPUs(3), require), "cpus [1] devices [-1 -1 -1]")
 }
 
-func anUnpinnedPodIsLeftAlone(c *cluster) {
+func aClassIsRequestedWithNoLimit(c *cluster) {
 	c.node(harness.Zones(2, 16), gpus(2, 2))
-	c.runs(pods.Pinned("burstable", 3, pods.Burstable(), c.withGPUs(3), require), "cpus [] devices [0 0 1]")
-	c.runs(pods.New("extended", pods.App("app", pods.GPUs(1)), require), "cpus [] devices [1]")
+	pod := pods.Pinned("pod", 3, annotated)
+	pod.Spec.Containers[0].Resources.Requests = pods.Count(resourceapi.ResourceDeviceClassPrefix+gpu.Name, 1)
+	c.runs(pod, inZone1)
 }

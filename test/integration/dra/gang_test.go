@@ -81,3 +81,18 @@ func aSharedClaimMayComeBeforeAMembersOwn(c *cluster) {
 		c.remove(members...)
 	}
 }
+
+func anUnpinnedGangIsAligned(c *cluster) {
+	c.node(harness.Zones(8, 8), gpus(3, 3))
+	for _, mode := range []pods.Option{prefer, annotated} {
+		members := c.burst(2, 1, pods.Burstable(), c.withGPUs(2), mode, c.Gang(c.unique("gang"), 2, ""))
+		for _, member := range members {
+			if devices := c.placements(member)[0].Devices; devices[0].Zone != devices[1].Zone {
+				c.T.Errorf("pod %s has the devices %v", member.Name, devices)
+			}
+		}
+		c.remove(members...)
+	}
+	c.burst(3, 1, pods.Burstable(), c.withGPUs(2), annotated, c.Gang(c.unique("gang"), 3, ""))
+	c.endsWith(outcome{pending: 3})
+}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -41,8 +42,9 @@ var (
 
 var (
 	gpu       = claims.GPU
-	nic       = claims.Driver{Name: "nic.example.org"}
-	ownDriver = claims.Driver{Name: "own.example.org", Attribute: "example.org/numaDomain"}
+	nic       = claims.Driver{Name: "nic.example.org", Bus: 1}
+	ownDriver = claims.Driver{Name: "own.example.org"}.Publishing("example.org/numaDomain")
+	channels  = claims.Driver{Name: "compute-domain.nvidia.com", Attributes: []resourceapi.QualifiedName{}}
 )
 
 func TestClaims(t *testing.T) {
@@ -50,7 +52,12 @@ func TestClaims(t *testing.T) {
 		aTemplateAndAClaimAreAligned, anExtendedResourceIsAligned, aGPUAndANICAreAligned, containersGetTheDevicesOfTheirOwnZones,
 		aPoolMayHaveASliceForEachDevice, anInitContainerSharesTheAppsDevice, pinnedMemoryAloneDrawsTheDevice, aWidePodGetsDevicesInItsZones,
 		aNodeFreshFromMigrationIsUsed, olderAttributesAreRead, theAttributesAreAnArg, aDeviceWithNoZoneIsNotHeldAgainstAPod,
-		anUnpinnedPodIsLeftAlone,
+		aClassIsRequestedWithNoLimit,
+
+		pciAddressesAreEnough, aGPUIsPairedWithItsNIC, theNearestZoneStandsIn, aZoneWithNoCPUsGoesWithTheNearest,
+		aStrictPodIsToldOfAnUnknownZone,
+
+		anUnpinnedPodsDevicesAreTogether, anUnpinnedPodPrefersANodeThatAligns, anUnpinnedPodMayInsist, aPluginsDeviceDrawsTheClaimedOnes,
 
 		theDefaultPrefersANodeThatAligns, theDefaultPlacesWhatTheStockSchedulerPlaces, theDefaultStrandsNoDevice, requireStrandsDevices,
 		ignoreLeavesClaimsAlone, placementsAreCounted, aSharedClaimDrawsItsPods,
@@ -76,7 +83,8 @@ func TestClaimsOn134(t *testing.T) {
 
 func TestClaimsOfGangs(t *testing.T) {
 	run(t, sandbox.WithPodGroups(), aGangIsAligned, aStrictGangWaitsForAlignment, aStrictGangEvictsEnough,
-		aStrictGangEvictsNoMoreThanItNeeds, aGangSharesAClaim, aSharedClaimMayComeBeforeAMembersOwn, aGangCountsBeforeItSearches)
+		aStrictGangEvictsNoMoreThanItNeeds, aGangSharesAClaim, aSharedClaimMayComeBeforeAMembersOwn, aGangCountsBeforeItSearches,
+		anUnpinnedGangIsAligned)
 }
 
 // prepare starts a cluster with the claim controller, the device classes and the priority class.
@@ -86,7 +94,7 @@ func prepare(t *testing.T, o sandbox.Options) *harness.Harness {
 	_, err := h.Client.SchedulingV1().PriorityClasses().Create(t.Context(),
 		&schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: "high"}, Value: 1000}, metav1.CreateOptions{})
 	h.Must(err)
-	for _, driver := range []claims.Driver{gpu, nic, ownDriver} {
+	for _, driver := range []claims.Driver{gpu, nic, ownDriver, channels} {
 		_, err := h.Client.ResourceV1().DeviceClasses().Create(t.Context(), driver.Class(), metav1.CreateOptions{})
 		h.Must(err)
 	}
@@ -103,7 +111,7 @@ func run(t *testing.T, o sandbox.Options, cases ...func(*cluster)) {
 		config["profiles"] = append(config["profiles"].([]any),
 			profile("require", object{"alignment": "Require"}),
 			profile("ignore", object{"alignment": "Ignore"}),
-			profile("own-attribute", object{"alignment": "Require", "zoneAttributes": []any{ownDriver.Attribute}}))
+			profile("own-attribute", object{"alignment": "Require", "zoneAttributes": ownDriver.Attributes}))
 	}})
 
 	for i, test := range cases {

@@ -29,7 +29,7 @@ func aChangeOfZonesWakes(c *cluster) {
 // The holder is not pinned, so its end changes no topology.
 func aFreedDeviceWakes(c *cluster) {
 	n := c.node(harness.Zones(8, 2), gpus(1, 1))
-	holder := c.runs(pods.New("holder", pods.App("app"), c.withGPUs(1)), "cpus [] devices [0]")
+	holder := c.runs(pods.New("holder", pods.App("app"), c.withGPUs(1), ignore), "cpus [] devices [0]")
 	waiting := c.waits(pods.Pinned("waiting", 4, c.withGPUs(1), require), `claim "gpu"`, "zone 1")
 	c.Must(n.Complete(holder))
 	c.lands(waiting, inZone0)

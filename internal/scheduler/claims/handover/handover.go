@@ -60,7 +60,7 @@ var ErrNotAsPicked = errors.New("the stock allocator did not give the pod's clai
 
 // Replace swaps the devices that the stock plugin is about to reserve for the picked
 // ones. After ErrNotAsPicked the pod can still be bound. After any other error it cannot.
-func (h *Handover) Replace(ctx context.Context, state fwk.CycleState, pod *v1.Pod, node fwk.NodeInfo, inv *dra.Inventory, picks []dra.Pick) error {
+func (h *Handover) Replace(ctx context.Context, state fwk.CycleState, pod *v1.Pod, node fwk.NodeInfo, inv *dra.Locator, picks []dra.Pick) error {
 	nodeName := node.Node().Name
 	original, err := state.Read(stateKey)
 	if err != nil {
@@ -82,8 +82,7 @@ func (h *Handover) Replace(ctx context.Context, state fwk.CycleState, pod *v1.Po
 
 	// The allocator may give two requests each other's devices.
 	asPlanned := func(pick dra.Pick, got resourceapi.DeviceRequestAllocationResult) bool {
-		id, known := inv.ZoneOf(nodeName, &got)
-		return pick.Home == nil || !known || got.Device == pick.Device && got.Pool == pick.Pool || slices.Contains(pick.Home, id)
+		return pick.Home == 0 || got.Device == pick.Device && got.Pool == pick.Pool || pick.Home.Contains(inv.ZoneOfAllocated(&got))
 	}
 	if !slices.EqualFunc(picks, chosen, asPlanned) {
 		return ErrNotAsPicked

@@ -72,7 +72,7 @@ func TestTheStockPluginActsOnTheReplacedChoice(t *testing.T) {
 		state := framework.NewCycleState()
 		stock.PreFilter(ctx, state, pod, nil)
 		stock.Filter(ctx, state, pod, node)
-		err := over.Replace(ctx, state, pod, node, inventory, []dra.Pick{{
+		err := over.Replace(ctx, state, pod, node, inventory.Locator("node", nil), []dra.Pick{{
 			DeviceRequestAllocationResult: resourceapi.DeviceRequestAllocationResult{Driver: slice.Spec.Driver, Pool: "pool", Device: device},
 		}})
 		if pending := manager.ResourceClaims().GetPendingAllocation(claim.UID); pending != nil {
