@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"sync/atomic"
 	"time"
 
@@ -35,6 +36,8 @@ type Options struct {
 	FeatureGates map[string]bool
 	// RuntimeConfig is the API server's --runtime-config.
 	RuntimeConfig string
+	// PluginArgs replace fields of the args in numafit's profile.
+	PluginArgs map[string]any
 
 	// Nodes is the number of made-up nodes, which all have this Hardware and this Kubelet.
 	Nodes    int
@@ -170,11 +173,12 @@ func (s *session) populate(ctx context.Context, specs []sandbox.NodeSpec) error 
 	if err != nil {
 		return err
 	}
-	o := sandbox.SchedulerOptions{StockProfile: true}
+	o := sandbox.SchedulerOptions{StockProfile: true, Args: map[string]any{}}
 	if s.options.Saved != nil {
 		// A saved node with no NRT is not a new one whose updater has yet to start.
-		o.Args = map[string]any{"nodesWithoutTopology": "Allow"}
+		o.Args["nodesWithoutTopology"] = "Allow"
 	}
+	maps.Copy(o.Args, s.options.PluginArgs)
 	return s.step("the scheduler, with the stock profile and numafit's", func() error { return s.watch(s.StartScheduler(ctx, o)) })
 }
 

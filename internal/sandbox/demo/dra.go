@@ -20,10 +20,15 @@ import (
 
 // drivers returns a DRA driver for each kind of device, or none if device plugins serve them.
 func (h Hardware) drivers() (drivers []claims.Driver) {
-	if h.DRA {
-		for _, name := range slices.Sorted(maps.Keys(h.Devices)) {
-			drivers = append(drivers, claims.DriverFor(name))
+	if !h.DRA {
+		return nil
+	}
+	for i, name := range slices.Sorted(maps.Keys(h.Devices)) {
+		driver := claims.DriverFor(name).Publishing(claims.RootAttribute, claims.AddressAttribute)
+		if driver.Bus = i; !h.OnlyPCI {
+			driver.Attributes = append(driver.Attributes, claims.ZoneAttribute)
 		}
+		drivers = append(drivers, driver)
 	}
 	return drivers
 }

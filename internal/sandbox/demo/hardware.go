@@ -1,6 +1,7 @@
 package demo
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -28,6 +29,8 @@ const (
 type Hardware struct {
 	// Cores is for each zone, and Threads for each core.
 	Zones, Cores, Threads int
+	// Sockets share the zones evenly. If it is 0, each zone is a socket.
+	Sockets int
 	// Memory is each zone's, such as "64Gi", with its hugepages.
 	Memory string
 	// HugePages is each zone's number of pages by their size, such as "2Mi".
@@ -36,6 +39,11 @@ type Hardware struct {
 	Devices map[string]string
 	// DRA has the devices served by DRA drivers, and not by device plugins.
 	DRA bool
+	// OnlyPCI has those drivers publish no zones, but only PCI addresses and roots.
+	OnlyPCI bool
+
+	// coherentGPUs is how many GPUs beside each zone have zones of their own, with no CPUs.
+	coherentGPUs int
 }
 
 // machine returns the hardware, or an error that names the flag at fault.
@@ -48,6 +56,9 @@ func (h Hardware) machine() (kubelet.Machine, error) {
 		if number.value < 1 || number.value > number.max {
 			return m, fmt.Errorf("--%s must be from 1 to %d, not %d", number.flag, number.max, number.value)
 		}
+	}
+	if h.Sockets < 0 || h.Sockets > 0 && h.Zones%h.Sockets != 0 {
+		return m, fmt.Errorf("--sockets: %d sockets cannot share %d zones evenly", h.Sockets, h.Zones)
 	}
 	memory, err := bytesOf(h.Memory, 2*kubelet.GiB)
 	if err != nil {
@@ -66,14 +77,20 @@ func (h Hardware) machine() (kubelet.Machine, error) {
 	}
 	m.Zones = kubelet.UniformZones(h.Zones, h.Cores, memory)
 	for i := range m.Zones {
-		m.Zones[i].HugePages = pages
+		m.Zones[i].HugePages, m.Zones[i].Socket = pages, i*cmp.Or(h.Sockets, h.Zones)/h.Zones
 	}
-	for _, name := range slices.Sorted(maps.Keys(h.Devices)) {
+	if h.coherentGPUs > 0 {
+		m.Zones = withGPUZones(m.Zones, h.coherentGPUs)
+	}
+	for i, name := range slices.Sorted(maps.Keys(h.Devices)) {
 		counts, err := h.deviceCounts(name)
 		if err != nil {
 			return m, fmt.Errorf("--devices %s=%s: %w", name, h.Devices[name], err)
 		}
 		m.Devices = append(m.Devices, kubelet.DevicesPerZone(name, counts...)...)
+		if h.DRA {
+			m.PCI = append(m.PCI, h.drivers()[i].PCI(counts...)...)
+		}
 	}
 	devices := len(m.Devices)
 	if h.DRA {
@@ -122,5 +139,12 @@ func (h Hardware) String() string {
 	for _, name := range slices.Sorted(maps.Keys(h.Devices)) {
 		parts = append(parts, h.Devices[name]+" "+name)
 	}
-	return fmt.Sprintf("%s of %s and %s", count(h.Zones, "NUMA zone"), strings.Join(parts[:len(parts)-1], ", "), parts[len(parts)-1])
+	text := fmt.Sprintf("%s of %s and %s", count(h.Zones, "NUMA zone"), strings.Join(parts[:len(parts)-1], ", "), parts[len(parts)-1])
+	if h.Sockets > 0 {
+		text += ", on " + count(h.Sockets, "socket")
+	}
+	if h.coherentGPUs > 0 {
+		text += fmt.Sprintf(", %d more with no CPUs", h.Zones*h.coherentGPUs*zonesPerGPU)
+	}
+	return text
 }

@@ -38,6 +38,9 @@ func (n *Node) imitate(snapshot *nrt.Snapshot) error {
 		}
 		machine.Zones = append(machine.Zones, z)
 	}
+	for _, device := range snapshot.PCI.Devices() {
+		machine.PCI = append(machine.PCI, kubelet.PCIDevice{Address: device.Address.String(), Root: "pci" + device.Root.Bus(), Zone: device.ZoneID})
+	}
 	// An NRT tells what is allocatable. The sandbox's kubelet reserves this much of the first zone.
 	machine.Zones[0].Memory += kubelet.GiB
 	if spec.CPUs == nil {

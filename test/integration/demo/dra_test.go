@@ -45,3 +45,25 @@ func TestUpServesItsDevicesThroughDRA(t *testing.T) {
 	h.WaitRunning(second)
 	h.WaitLog(up, "default/claim on node-1 admitted; app has CPUs in zone 0, gpu-z0-0 in zone 0")
 }
+
+func TestUpIsAKindOfMachine(t *testing.T) {
+	if os.Getenv(sandbox.EmulatedVersionVariable)+os.Getenv(sandbox.ControlPlaneVariable) != "" {
+		t.Skip("an older API server may not back extended resources with DRA")
+	}
+	host := harness.Parallel(t)
+	// Zone 0 has 2 CPUs that are reserved. Under nps4 it has no GPU.
+	for _, test := range []struct {
+		machine string
+		cpus    int
+		want    string
+	}{
+		{"hgx", 112, "app has CPUs in zone 1, gpu-z1-0 in zone 1"},
+		{"grace", 72, "app has CPUs in zone 1, gpu-z1-0 in zone 1"},
+		{"nps4", 30, "would have a device in NUMA zone 1, and the pod's CPUs would be in zone 0"},
+	} {
+		up, h := bringUp(host, "--machine="+test.machine, "--nodes=1", "--dra-pci", "--plugin-args={claims: {alignment: Require}}")
+		h.Create(pods.New("trainer", pods.App("app", pods.CPU(test.cpus), pods.Count("nvidia.com/gpu", 1))))
+		host.WaitLog(up, test.want)
+		host.Must(up.Stop(t.Context()))
+	}
+}

@@ -139,6 +139,9 @@ func TestABadFlagIsNamedBeforeAnythingStarts(t *testing.T) {
 	for flags, want := range map[string]string{
 		"--topology-manager-policy=strict":   `unknown policy: "strict"`,
 		"--zones=0":                          "--zones must be from 1 to 8",
+		"--machine=cray":                     "none of grace, hgx, nps4",
+		"--machine=nps4 --zones=3":           "2 sockets cannot share 3 zones",
+		"--plugin-args=Require":              "--plugin-args: want a map",
 		"--cores=4096":                       "past the sandbox's limits",
 		"--memory=64":                        "--memory: 64 is not from 2Gi",
 		"--memory=8Gi --hugepages=1Gi=8":     "--hugepages: 8 pages of 1Gi do not fit",
