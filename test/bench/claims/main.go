@@ -1,5 +1,5 @@
-// Command claims counts the pods whose DRA devices end up in the zone of their CPUs, under each value
-// of the scheduler's claims.alignment. The scheduler, the claim controller and the kubelets' managers are real.
+// Command claims counts the pods whose DRA devices end up in one zone with their CPUs, under the stock scheduler and
+// each value of claims.alignment. The scheduler, the claim controller and the kubelets' managers are real.
 package main
 
 import (
@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/numafit/numafit/internal/sandbox"
@@ -26,30 +27,17 @@ var (
 	podCount   = flag.Int("pods", 200, "the pods that come and go in each run")
 	seed       = flag.Uint64("seed", 1, "the seed of the stream of pods")
 	only       = flag.String("workloads", "", "the workloads to run, by name and separated by commas; all if empty")
-	alignments = flag.String("alignments", "Ignore,Prefer,Require", "the values of claims.alignment to compare")
+	alignments = flag.String("alignments", stock+",Prefer,Require", "the values of claims.alignment to compare, and "+stock+" for the stock scheduler")
 )
 
 const (
+	stock = "stock"
+
 	nodeCount   = 8
 	gpusPerZone = 4
 	// load is the number of GPUs that pods ask for at any time: 70% of all.
 	load = nodeCount * 2 * gpusPerZone * 70 / 100
 )
-
-// A workload is pods of one or two GPUs.
-type workload struct {
-	name       string
-	cpusPerGPU int
-	// burst is the number of pods that leave together, and are replaced together.
-	burst int
-}
-
-// With 7 CPUs for each GPU, a zone runs out of both at once.
-var workloads = []workload{
-	{name: "steady", cpusPerGPU: 7, burst: 1},
-	{name: "bursts", cpusPerGPU: 7, burst: 12},
-	{name: "few-cpus", cpusPerGPU: 2, burst: 1},
-}
 
 func main() {
 	flag.Parse()
@@ -62,7 +50,7 @@ func main() {
 }
 
 func run(ctx context.Context) (err error) {
-	chosen := slices.DeleteFunc(slices.Clone(workloads), func(w workload) bool { return *only != "" && !slices.Contains(strings.Split(*only, ","), w.name) })
+	chosen := slices.DeleteFunc(workloads(), func(w workload) bool { return *only != "" && !slices.Contains(strings.Split(*only, ","), w.name) })
 	if len(chosen) == 0 {
 		return fmt.Errorf("-workloads: there is none named %s", *only)
 	}
@@ -75,15 +63,18 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 
-	fmt.Println("| Workload | `claims.alignment` | Pods | Aligned | Split | Left waiting |")
-	fmt.Println("|---|---|--:|--:|--:|--:|")
+	fmt.Println("| Workload | `claims.alignment` | Pods | Aligned | Split | Left waiting | CPU per pod |")
+	fmt.Println("|---|---|--:|--:|--:|--:|--:|")
 	for _, w := range chosen {
+		if err := c.publish(ctx, w); err != nil {
+			return err
+		}
 		for alignment := range strings.SplitSeq(*alignments, ",") {
 			t, err := c.replay(ctx, w, alignment)
 			if err != nil {
 				return fmt.Errorf("%s under %s: %w", w.name, alignment, err)
 			}
-			fmt.Printf("| %s | `%s` | %d | %d | %d | %d |\n", w.name, alignment, t.total(), t.aligned, t.split, t.waiting)
+			fmt.Printf("| %s | `%s` | %d | %d | %d | %d | %.1f ms |\n", w.name, alignment, t.total(), t.aligned, t.split, t.waiting, t.cpuPerPod.Seconds()*1000)
 		}
 	}
 	return nil
@@ -99,11 +90,15 @@ func (c *cluster) populate(ctx context.Context) error {
 		return err
 	}
 	api := c.Client.ResourceV1()
-	if _, err := api.DeviceClasses().Create(ctx, claims.GPU.Class(), metav1.CreateOptions{}); err != nil {
-		return err
+	for _, driver := range []claims.Driver{claims.GPU, nic} {
+		if _, err := api.DeviceClasses().Create(ctx, driver.Class(), metav1.CreateOptions{}); err != nil {
+			return err
+		}
 	}
-	for _, gpus := range []int{1, 2} {
-		template := claims.Template(templateFor(gpus), claims.GPU.Request("gpu", gpus))
+	for _, template := range []*resourceapi.ResourceClaimTemplate{
+		claims.Template(templateFor(1), claims.GPU.Request("gpu", 1)), claims.Template(templateFor(2), claims.GPU.Request("gpu", 2)),
+		claims.Template(nic.Name, nic.Request("nic", 1)),
+	} {
 		if _, err := api.ResourceClaimTemplates(metav1.NamespaceDefault).Create(ctx, template, metav1.CreateOptions{}); err != nil {
 			return err
 		}
@@ -111,7 +106,7 @@ func (c *cluster) populate(ctx context.Context) error {
 	for i := range nodeCount {
 		spec := sandbox.NodeSpec{Name: fmt.Sprint("node-", i), AdmitDelay: 20 * time.Millisecond, StopDelay: 20 * time.Millisecond}
 		spec.Machine, spec.Config = kubelet.Simple(30, 32)
-		spec.Slices = claims.GPU.Slices(spec.Name, claims.GPU.Devices(gpusPerZone, gpusPerZone))
+		spec.Machine.PCI = claims.GPU.PCI(gpusPerZone, gpusPerZone)
 		node, err := c.AddNode(ctx, spec)
 		if err != nil {
 			return err
@@ -119,6 +114,26 @@ func (c *cluster) populate(ctx context.Context) error {
 		c.nodes[node.Name] = node
 		if _, err := node.StartUpdater(ctx); err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+// publish replaces every node's slices with those of a workload's drivers.
+func (c *cluster) publish(ctx context.Context, w workload) error {
+	api := c.Client.ResourceV1().ResourceSlices()
+	if err := api.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}); err != nil {
+		return err
+	}
+	for name, node := range c.nodes {
+		node.Slices = claims.GPU.Slices(name, claims.GPU.Publishing(w.attributes...).Devices(gpusPerZone, gpusPerZone))
+		if w.withNIC {
+			node.Slices = append(node.Slices, nic.Slices(name, nic.Devices(gpusPerZone, gpusPerZone))...)
+		}
+		for _, slice := range node.Slices {
+			if _, err := api.Create(ctx, slice, metav1.CreateOptions{}); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

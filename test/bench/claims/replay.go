@@ -10,22 +10,28 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/numafit/numafit/internal/sandbox"
-	"github.com/numafit/numafit/internal/sandbox/claims"
 	"github.com/numafit/numafit/internal/sandbox/pods"
 )
 
 const runTimeout = 10 * time.Minute
 
 // tally counts pods by how they stood when their turn came to leave.
-type tally struct{ aligned, split, waiting int }
+type tally struct {
+	aligned, split, waiting int
+	// cpuPerPod is all the scheduler's time once it was ready, over all pods that came.
+	cpuPerPod time.Duration
+}
 
 func (t tally) total() int { return t.aligned + t.split + t.waiting }
 
 type member struct {
 	name string
-	gpus int
+	// devices counts the GPUs, and the NIC if it has one.
+	gpus, devices int
+	pinned        bool
 }
 
 // replay runs one stream of pods. The stream does not depend on what the scheduler does, so each alignment gets the same.
@@ -34,12 +40,21 @@ func (c *cluster) replay(ctx context.Context, w workload, alignment string) (t t
 	defer cancel()
 	scheduler, err := c.StartScheduler(ctx, sandbox.SchedulerOptions{
 		Args: map[string]any{"claims": map[string]any{"alignment": alignment}},
-		Edit: func(config map[string]any) { config["clientConnection"].(map[string]any)["qps"] = 1000 },
+		Edit: func(config map[string]any) {
+			config["clientConnection"].(map[string]any)["qps"] = 1000
+			if alignment == stock {
+				config["profiles"] = []any{map[string]any{"schedulerName": pods.SchedulerName}}
+			}
+		},
 	})
 	if err != nil {
 		return t, err
 	}
 	defer scheduler.Kill()
+	before, err := scheduler.Usage()
+	if err != nil {
+		return t, err
+	}
 
 	random := rand.New(rand.NewPCG(*seed, 0))
 	var present []member
@@ -47,8 +62,7 @@ func (c *cluster) replay(ctx context.Context, w workload, alignment string) (t t
 		// 1. New pods make up the load, while those that were deleted are still stopping. The first fill is in bursts too.
 		var arrivals []member
 		for ; asked+next <= load && len(arrivals) < w.burst; next = 1 + random.IntN(2) {
-			m := member{fmt.Sprint("pod-", created), next}
-			pod := pods.Pinned(m.name, m.gpus*w.cpusPerGPU, claims.FromTemplate("gpu", templateFor(m.gpus), "app"))
+			m, pod := w.pod(created, next)
 			if _, err := c.Client.CoreV1().Pods(pod.Namespace).Create(ctx, pod, metav1.CreateOptions{}); err != nil {
 				return t, err
 			}
@@ -73,7 +87,9 @@ func (c *cluster) replay(ctx context.Context, w workload, alignment string) (t t
 			present = slices.Delete(present, i, i+1)
 		}
 	}
-	return t, c.clear(ctx)
+	after, err := scheduler.Usage()
+	t.cpuPerPod = (after.CPU - before.CPU) / time.Duration(t.total()+len(present))
+	return t, errors.Join(err, c.clear(ctx))
 }
 
 // decided waits until a pod runs or has been refused.
@@ -100,12 +116,18 @@ func (c *cluster) leave(ctx context.Context, m member, t *tally) error {
 	if pod.Spec.NodeName == "" {
 		t.waiting++
 	} else {
-		switch placements, err := c.nodes[pod.Spec.NodeName].Placements(ctx, pod); {
-		case err != nil:
+		placements, err := c.nodes[pod.Spec.NodeName].Placements(ctx, pod)
+		if err != nil {
 			return err
-		case len(placements[0].CPUZones) != 1 || len(placements[0].Devices) != m.gpus:
-			return fmt.Errorf("pod %s asked for pinned CPUs and %d GPUs, and has %+v", m.name, m.gpus, placements[0])
-		case placements[0].Split():
+		}
+		got, zones := placements[0], sets.New(placements[0].CPUZones...)
+		for _, device := range got.Devices {
+			zones.Insert(device.Zone)
+		}
+		switch {
+		case (len(got.CPUZones) == 1) != m.pinned || len(got.Devices) != m.devices || zones.Has(-1):
+			return fmt.Errorf("pod %s asked for %+v, and has %+v", m.name, m, got)
+		case zones.Len() > 1:
 			t.split++
 		default:
 			t.aligned++
