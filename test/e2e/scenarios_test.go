@@ -35,6 +35,7 @@ func TestRealKubelet(t *testing.T) {
 		{"CPUs that an init container keeps", cpusThatAnInitContainerKeeps},
 		{"a deletion lets a waiting pod in", deletionLetsAWaitingPodIn},
 		{"an urgent pod preempts", urgentPodPreempts},
+		{"a device's zone comes from sysfs", deviceZoneComesFromSysfs},
 		{"the token goes only to a verified kubelet", tokenGoesOnlyToAVerifiedKubelet},
 		{"the updater reaches no credential of the node", updaterReachesNoCredential},
 		{"the token reads only its own node's pods", tokenReadsOnlyItsOwnNodesPods},

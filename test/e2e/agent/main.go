@@ -1,5 +1,5 @@
-// Command agent runs inside the test guest. It is the device plugin, it stands in for kube-proxy on
-// the way to the API server, and it runs the test's shell commands.
+// Command agent runs inside the test guest. It is the device plugin and the DRA driver, it stands in
+// for kube-proxy on the way to the API server, and it runs the test's shell commands.
 package main
 
 import (
@@ -23,6 +23,7 @@ func main() {
 	}
 	go func() { log.Fatal(forward(*from, *to)) }()
 	go func() { log.Fatal(http.ListenAndServe(*control, http.HandlerFunc(runScript))) }()
+	go func() { log.Fatal(serveDriver()) }()
 	for {
 		// Registering fails while the kubelet is down.
 		if err := servePlugin(); err != nil {

@@ -69,8 +69,9 @@ func Boot(ctx context.Context, c *sandbox.Cluster, parts Parts, imageArchive str
 	args := append(hardware(), "-accel", g.Accelerator,
 		"-kernel", filepath.Join(dir, "vmlinuz"), "-initrd", filepath.Join(dir, "initrd.cpio"),
 		"-append", "console=ttyS0 quiet nowatchdog irqaffinity=0-1 mitigations=off panic=-1 API_SERVER="+net.JoinHostPort(HostIP, server.Port()),
-		"-drive", "if=virtio,format=raw,cache=unsafe,file="+strings.ReplaceAll(filepath.Join(dir, "disk.img"), ",", ",,"),
-		"-netdev", "user,id=net,ipv6=off,hostfwd=tcp:"+g.control+"-:7000", "-device", "virtio-net-pci,netdev=net,romfile=")
+		"-drive", "if=none,id=disk,format=raw,cache=unsafe,file="+strings.ReplaceAll(filepath.Join(dir, "disk.img"), ",", ",,"),
+		"-device", "virtio-blk-pci,bus=pcie.0,drive=disk",
+		"-netdev", "user,id=net,ipv6=off,hostfwd=tcp:"+g.control+"-:7000", "-device", "virtio-net-pci,bus=pcie.0,netdev=net,romfile=")
 	g.Process, err = c.Run(sandbox.Command{Name: program, Args: args})
 	return g, err
 }
@@ -86,13 +87,18 @@ func accelerator(ctx context.Context) string {
 	return "tcg,thread=multi"
 }
 
+// hardware has two zones, each with a PCIe root of its own and a device under that.
 func hardware() []string {
 	return strings.Fields(`
 		-nodefaults -display none -serial stdio -no-reboot -machine q35 -cpu Westmere
 		-smp 16,sockets=2,cores=4,threads=2 -m 3G
 		-object memory-backend-ram,id=zone0,size=1536M -numa node,nodeid=0,cpus=0-7,memdev=zone0
 		-object memory-backend-ram,id=zone1,size=1536M -numa node,nodeid=1,cpus=8-15,memdev=zone1
-		-numa dist,src=0,dst=1,val=21`)
+		-numa dist,src=0,dst=1,val=21
+		-device pxb-pcie,id=root0,bus=pcie.0,bus_nr=64,numa_node=0
+		-device pcie-root-port,id=port0,bus=root0,chassis=1 -device pci-testdev,bus=port0
+		-device pxb-pcie,id=root1,bus=pcie.0,bus_nr=128,numa_node=1
+		-device pcie-root-port,id=port1,bus=root1,chassis=2 -device pci-testdev,bus=port1`)
 }
 
 func assemble(ctx context.Context, c *sandbox.Cluster, parts Parts, imageArchive, dir string) error {
