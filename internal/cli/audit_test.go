@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	v1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/numafit/numafit/internal/cli/check"
@@ -122,5 +123,18 @@ func TestCheckFindsCostlySettings(t *testing.T) {
 				t.Errorf("findings = %+v", got)
 			}
 		})
+	}
+}
+
+func TestADeviceWithNoKnownZoneIsNotCalledAligned(t *testing.T) {
+	s, pod := withDRA(t), replica("train", 2, oneGPU)
+	s.node("n", spec{running: []*v1.Pod{pod}})
+	s.slices("n", []resourceapi.Device{{Name: "gpu"}})
+	s.allocate(pod, "gpu")
+	if got := decode[check.Report](s, exitNo, "check").Findings; len(got) != 1 || got[0].Check != "unlocated_devices" {
+		t.Errorf("findings = %+v", got)
+	}
+	if out := s.run("explain", "train").out; !strings.Contains(out, "zone 0; but the NUMA zone of the device gpu") {
+		t.Error(out)
 	}
 }

@@ -40,21 +40,25 @@ type Audit struct {
 	Message string `json:"message"`
 	// Asked is set if the pod has the alignment annotation.
 	Asked bool `json:"asked,omitempty"`
+	// Unlocated names a DRA device that State does not cover, as its zone is not known.
+	Unlocated string `json:"unlocated,omitempty"`
 }
 
 // Faulty tells whether the pod is split, or asks for alignment and is not pinned.
 func (a Audit) Faulty() bool { return a.State == StateSplit || a.State == StateNotPinned && a.Asked }
 
 // String gives the state in words, and why.
-func (a Audit) String() string { return strings.ReplaceAll(a.State, "_", " ") + ": " + a.Message }
+func (a Audit) String() string {
+	return strings.TrimSuffix(strings.ReplaceAll(a.State, "_", " ")+": "+a.Message+"; but "+a.Unlocated, "; but ")
+}
 
 // ClaimAuditor compares a running pod's DRA devices with its holding, or else with each other.
 type ClaimAuditor func(pod *v1.Pod, view *fit.NodeView, holding *numa.Holding) ClaimAudit
 
 // ClaimAudit is its answer. The zero value is for a pod with no claims.
 type ClaimAudit struct {
-	// Apart says which device is out of place, if any.
-	Apart string
+	// Apart says which device is out of place, and Unlocated which is in a zone that nothing names, if any.
+	Apart, Unlocated string
 	// Located is set if the zone of some device is known, and Unread if the claims themselves are not.
 	Located, Unread bool
 }
@@ -74,14 +78,17 @@ func AuditOf(pod *v1.Pod, view *fit.NodeView, claims ClaimAuditor) Audit {
 		return Audit{}
 	}
 	least, _ := fit.MinAlignmentOf(pod)
-	audit := func(state, reason, message string) Audit { return Audit{state, reason, message, least != numa.Split} }
+	var devices ClaimAudit
+	audit := func(state, reason, message string) Audit {
+		return Audit{state, reason, message, least != numa.Split, devices.Unlocated}
+	}
 	if alignment == numa.Split {
 		return audit(StateSplit, ReasonAcrossZones, locate(m, holding))
 	}
 	if alignment < least {
 		return audit(StateSplit, ReasonAcrossZones, locate(m, holding)+", and asks for a single zone")
 	}
-	devices := claims(pod, view, holding)
+	devices = claims(pod, view, holding)
 	if devices.Unread {
 		return Audit{}
 	}

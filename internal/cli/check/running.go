@@ -14,11 +14,14 @@ import (
 
 // checkRunning finds the pods that are not aligned, whichever scheduler bound them.
 func (k *checker) checkRunning() {
-	var split, apart, unpinned, unknown []Item
+	var split, apart, unlocated, unpinned, unknown []Item
 	for _, info := range k.NodeInfos {
 		for _, pod := range info.Pods {
 			audit := k.Audit(info, pod)
 			item := Item{Name: pod.Namespace + "/" + pod.Name, Detail: "on " + info.Name + ": " + audit.Message}
+			if audit.Unlocated != "" && (audit.Asked || audit.State == placement.StateAligned) {
+				unlocated = append(unlocated, Item{Name: item.Name, Detail: "on " + info.Name + ": " + audit.Unlocated})
+			}
 			switch {
 			case !audit.Faulty() || pod.DeletionTimestamp != nil:
 			case audit.Reason == placement.ReasonDevicesApart:
@@ -49,6 +52,12 @@ func (k *checker) checkRunning() {
 		Message: "Pods whose DRA devices are not beside their CPUs or each other",
 		Fix:     recreate + " Size pods so that a zone's CPUs run out with its devices, or from 1.38 give the kubelet numa-allocation-strategy: least-allocated.",
 		Items:   apart,
+	})
+	k.add(Finding{
+		Check:   "unlocated_devices",
+		Message: "Pods with DRA devices that cannot be aligned, as their zone is not known",
+		Fix:     "Upgrade nrt-updater, or the driver to one that publishes a zone or a PCI address. If it uses an attribute of its own, name that in the scheduler's claims.zoneAttributes, which this check does not read.",
+		Items:   unlocated,
 	})
 	k.add(Finding{
 		Check:   "not_pinned",

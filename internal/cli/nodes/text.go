@@ -144,7 +144,7 @@ func (p *Pod) describe() string {
 	}
 	switch a := p.Alignment; {
 	case a == nil:
-	case a.State == placement.StateAligned:
+	case a.State == placement.StateAligned && a.Unlocated == "":
 		parts = append(parts, a.State)
 	default:
 		parts = append(parts, a.String())

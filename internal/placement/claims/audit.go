@@ -37,8 +37,9 @@ func (d *Devices) Audit(pod *v1.Pod, view *fit.NodeView, holding *numa.Holding) 
 	}
 	// The allocator relies on an API server's validation, which a file has not had.
 	defer func() { audit.Unread = recover() != nil }()
-	result, message := d.inventory.Locator(view.Name, view.Snapshot).Audit(request, holding)
-	return placement.ClaimAudit{Apart: message, Located: result != dra.Unknown}
+	locator := d.inventory.Locator(view.Name, view.Snapshot)
+	result, message := locator.Audit(request, holding)
+	return placement.ClaimAudit{Apart: message, Unlocated: locator.Unlocated(request), Located: result != dra.Unknown}
 }
 
 var revisionSeed = maphash.MakeSeed()

@@ -36,6 +36,11 @@ type Fault struct {
 	Reason, Message string
 }
 
+// DevicesApart is the fault of a pod that is split from its DRA devices, as package dra words it.
+func DevicesApart(pod *v1.Pod, nodeName, message string) Fault {
+	return Fault{pod, "DevicesNotAligned", fmt.Sprintf("On node %s, %s.", nodeName, message)}
+}
+
 // nodeAudit is the findings on one node's pods.
 type nodeAudit struct {
 	// These are what the findings follow from. view is nil if some of them are still open.
@@ -146,7 +151,7 @@ func (f *Fleet) auditNode(name string, devices func() *claims.Devices) *nodeAudi
 			}
 			return found
 		})
-		found := f.findingOf(pod, audit, last != nil && last.reported)
+		found := findingOf(pod, audit, last != nil && last.reported)
 		if audit.State != "" {
 			found.machine = view.Snapshot.Machine
 		}
@@ -155,15 +160,14 @@ func (f *Fleet) auditNode(name string, devices func() *claims.Devices) *nodeAudi
 	return a
 }
 
-func (f *Fleet) findingOf(pod *v1.Pod, audit placement.Audit, reported bool) *finding {
+func findingOf(pod *v1.Pod, audit placement.Audit, reported bool) *finding {
 	found, fault := &finding{pod: pod, reported: reported}, &Fault{Pod: pod}
 	switch unknown := placement.UnknownAnnotation(pod); {
+	case audit.Reason == placement.ReasonDevicesApart:
+		found.result, *fault = audit.State, DevicesApart(pod, pod.Spec.NodeName, audit.Message)
 	case audit.State == placement.StateSplit:
 		found.result, fault.Reason = audit.State, "PodSplit"
 		fault.Message = fmt.Sprintf("The pod is split across the NUMA zones of node %s: %s.", pod.Spec.NodeName, audit.Message)
-		if audit.Reason == placement.ReasonDevicesApart && f.options.Ours(pod.Spec.SchedulerName) {
-			return found // Its profile has given it a DevicesNotAligned event, unless it is set to ignore claims.
-		}
 	case audit.Faulty():
 		found.result, fault.Reason = audit.State, "PodNotPinned"
 		fault.Message = fmt.Sprintf("The pod asks for alignment, and is not pinned on node %s: %s.", pod.Spec.NodeName, audit.Message)

@@ -11,6 +11,7 @@ import (
 	"github.com/numafit/numafit/internal/fit"
 	"github.com/numafit/numafit/internal/fit/dra"
 	"github.com/numafit/numafit/internal/model/numa"
+	"github.com/numafit/numafit/internal/scheduler/fleet"
 )
 
 // This file has the calls of package claims that go by a pod's profile.
@@ -99,6 +100,7 @@ func (p *plugin) audit(pod *v1.Pod, view *fit.NodeView, holding *numa.Holding) {
 	}
 	claimPlacements.WithLabelValues(auditResults[result]).Inc()
 	if result == dra.Apart {
-		p.handle.EventRecorder().WithLogger(p.logger).Eventf(pod, nil, v1.EventTypeWarning, "DevicesNotAligned", "Admitting", "On node %s, %s.", view.Name, message)
+		// The fleet's audit would come too late for a short pod, and does not know this profile's zone attributes.
+		p.reportFault(context.Background(), fleet.DevicesApart(pod, view.Name, message))
 	}
 }

@@ -89,11 +89,14 @@ func (s *shared) reportReleasedClaim(pod *v1.Pod, claim *resourceapi.ResourceCla
 		"The pod no longer holds the devices of claim %s, which it got for a binding that did not happen.", claim.Name)
 }
 
-// reportFault gives a running pod an event. Its name follows from the pod, so that a new leader adds no second one.
+// reportFault gives a running pod an event. Its name follows from the pod, so that neither a new leader nor a second finder adds another.
 func (s *shared) reportFault(ctx context.Context, fault fleet.Fault) (done bool) {
 	ctx, cancel := context.WithTimeout(ctx, eventTimeout)
 	defer cancel()
 	pod, controller := fault.Pod, s.first.ProfileName()
+	if s.hasProfile(pod.Spec.SchedulerName) {
+		controller = pod.Spec.SchedulerName
+	}
 	_, err := s.first.ClientSet().EventsV1().Events(pod.Namespace).Create(ctx, &eventsv1.Event{
 		ObjectMeta: metav1.ObjectMeta{Name: "numafit-audit." + string(pod.UID)},
 		Regarding:  v1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},

@@ -167,6 +167,13 @@ func TestClaimsGetWhatThePlanSays(t *testing.T) {
 	h.WaitAvailable(spec.Name, "cpu", 4, 8)
 	waitForFindings(h, "devices_apart")
 	waitForAudit(h, scheduler, map[string]float64{"aligned": 2, "split": 2})
+	var events []string
+	for _, pod := range podsOf(h, "lenient") {
+		if pod.Spec.NodeName != "" {
+			events = append(events, pod.Name+" DevicesNotAligned")
+		}
+	}
+	waitForAuditEvents(h, events...)
 	h.WaitMetric(scheduler, 0, "numafit_resource_free", fmt.Sprintf("resource=%q", claims.GPU.Name))
 	if found, _ := report[check.Report](h, "check"); len(found.Findings[0].Items) != 2 {
 		t.Errorf("findings = %+v", found.Findings)
