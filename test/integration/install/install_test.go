@@ -25,7 +25,9 @@ func TestHelmInstallUpgradeAndUninstall(t *testing.T) {
 	t.Parallel()
 	h := harness.Own(t, sandbox.Options{WithoutCRDs: true})
 	chart := packagedChart(t)
-	if notes := helm(h, "install", "numafit", chart, "--create-namespace"); strings.Contains(notes, "no NodeResourceTopology CRD") {
+	// The gauges by pool exist only with a label.
+	notes := helm(h, "install", "numafit", chart, "--create-namespace", "--set", "scheduler.pluginArgs.poolLabel="+v1.LabelHostname)
+	if strings.Contains(notes, "no NodeResourceTopology CRD") {
 		t.Errorf("the packaged chart warns of a CRD that it brings:\n%s", notes)
 	}
 	wantEqual(t, updaterTemplate(h).Spec.Containers[0].Image, "localhost/numafit:v1.2.3")
