@@ -174,10 +174,10 @@ linters:
             - {pkg: github.com/numafit/numafit/internal/scheduler/plugin, desc: "the plugin calls the features, and never they it"}
             - {pkg: github.com/numafit/numafit/internal/scheduler/feed, desc: only the plugin starts the feed}
         other-controllers:
-          files: ["**/internal/controller/**", "!**/internal/controller/capacity/**", "!$test"]
+          files: ["**/internal/controller/**", "!**/internal/controller/autoscaling/**", "!$test"]
           deny:
-            - {pkg: github.com/numafit/numafit/internal/cache, desc: only the capacity controller places pods}
-            - {pkg: github.com/numafit/numafit/internal/placement, desc: only the capacity controller places pods}
+            - {pkg: github.com/numafit/numafit/internal/cache, desc: only the controllers for autoscalers place pods}
+            - {pkg: github.com/numafit/numafit/internal/placement, desc: only the controllers for autoscalers place pods}
         no-framework:
           files: ["**/internal/{model,nrt,fit,cache,placement}/**", "!$test"]
           deny:

@@ -62,7 +62,7 @@ race: ## Run the cache's and the updater's unit tests under the race detector (n
 	CGO_ENABLED=1 $(GO_TEST) -race ./internal/cache/... ./internal/scheduler/waitlist/... ./internal/fit/... ./internal/updater/... ./pkg/nrtupdater/...
 
 soak: build ## Run the property tests and the churn tests at length
-	NUMAFIT_SOAK=1 $(GO_TEST) -count=1 -v -timeout 2h ./test/differential/... ./internal/cache/... ./internal/fit/... ./internal/model/orders/...
+	NUMAFIT_SOAK=1 $(GO_TEST) -count=1 -v -timeout 2h ./test/differential/... ./internal/cache/... ./internal/fit/... ./internal/model/orders/... ./internal/controller/autoscaling
 	NUMAFIT_SOAK=1 $(GO_TEST) -count=1 -v -timeout 2h -run 'EveryReport|UnderChurn|LeaveNoCharge|NotRetried' ./test/integration/updater ./test/integration/scheduler
 	NUMAFIT_SOAK=1 $(GO_TEST) -count=1 -v -timeout 30m ./test/soak
 

@@ -120,6 +120,34 @@ rules:
     verbs: [list, delete]
 
 ---
+# Source: numafit/templates/hold.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: numafit-controller-hold
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: numafit
+    app.kubernetes.io/name: numafit
+rules:
+  # With hold off, the controller uses this to remove the holds that are left.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch, numafit-confined]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [topology.node.k8s.io]
+    resources: [noderesourcetopologies]
+    verbs: [list, watch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+
+---
 # Source: numafit/templates/reader.yaml
 # What "kubectl numa" reads. The chart binds it to nobody.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -213,6 +241,25 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: numafit-controller
+subjects:
+  - kind: ServiceAccount
+    name: numafit-controller
+    namespace: "numafit"
+
+---
+# Source: numafit/templates/hold.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: numafit-controller-hold
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: numafit
+    app.kubernetes.io/name: numafit
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: numafit-controller-hold
 subjects:
   - kind: ServiceAccount
     name: numafit-controller
@@ -641,8 +688,9 @@ spec:
           args:
             - -config=/etc/numafit/controller.yaml
             - -port=8080
-            - -controllers=gc
+            - -controllers=gc,hold
             - -enable-leader-election
+            - "-capacity-scheduler-names=topo-aware-scheduler"
           env:
             - name: KUBERNETES_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
@@ -776,6 +824,43 @@ spec:
                 fieldRef: {fieldPath: "metadata.annotations['numafit.io/config']"}
 
 ---
+# Source: numafit/templates/hold.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: numafit-controller-hold
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: numafit
+    app.kubernetes.io/name: numafit
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
+  matchConditions:
+    # The first test spares the kubelets the questions to the authorizer.
+    - name: is-controller
+      expression: >-
+        request.userInfo.username.startsWith("system:serviceaccount:") &&
+        authorizer.requestResource.check("numafit-confined").allowed() && !authorizer.requestResource.check("*").allowed()
+  variables:
+    - name: keys
+      expression: '["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt", "numafit.io/held"]'
+    - {name: before, expression: 'oldObject.metadata.?annotations.orValue({})'}
+    - {name: after, expression: 'object.metadata.?annotations.orValue({})'}
+  validations:
+    - expression: >-
+        object.?spec == oldObject.?spec &&
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        variables.before.all(key, key in variables.keys || key in variables.after) &&
+        variables.after.all(key, key in variables.keys || key in variables.before && variables.before[key] == variables.after[key])
+      message: the controller may change only the annotations that hold a node
+      reason: Forbidden
+
+---
 # Source: numafit/templates/updater-policy.yaml
 # All updaters share a service account, so RBAC cannot tell them apart. The API
 # server can: it puts the name of a pod's node into that pod's token.
@@ -834,6 +919,20 @@ spec:
           object.spec.?features.attributes.orValue({}).all(feature, feature.startsWith("numafit.")))
       message: an updater's NodeFeature may hold only numafit.* attributes
       reason: Forbidden
+
+---
+# Source: numafit/templates/hold.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: numafit-controller-hold
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: numafit
+    app.kubernetes.io/name: numafit
+spec:
+  policyName: numafit-controller-hold
+  validationActions: [Deny]
 
 ---
 # Source: numafit/templates/updater-policy.yaml

@@ -1,6 +1,6 @@
 // Command controller turns node features into labels, keeps NodeFeatureGroups
-// current, deletes what deleted nodes leave behind, and gets nodes from an
-// autoscaler for pods that wait for a NUMA zone.
+// current, deletes what deleted nodes leave behind, and has a node autoscaler
+// add and keep the nodes whose NUMA zones pods need.
 package main
 
 import (

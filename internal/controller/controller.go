@@ -26,7 +26,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	nfd "sigs.k8s.io/node-feature-discovery/api/nfd/v1alpha1"
 
-	"github.com/numafit/numafit/internal/controller/capacity"
+	"github.com/numafit/numafit/internal/controller/autoscaling"
 	"github.com/numafit/numafit/internal/controller/config"
 	"github.com/numafit/numafit/internal/controller/gc"
 	"github.com/numafit/numafit/internal/controller/metrics"
@@ -46,7 +46,7 @@ var buildInfo = metrics.Factory.NewGaugeVec(prometheus.GaugeOpts{
 }, []string{"version"})
 
 // Run runs the controllers until ctx ends and their queues have drained, or the
-// lease is lost. With cfg.Prune it prunes the nodes instead.
+// lease is lost. With cfg.Prune or cfg.ReleaseHolds it cleans up the nodes instead.
 func Run(ctx context.Context, log logr.Logger, cfg *config.Config) error {
 	for _, w := range cfg.Warnings {
 		log.Info("Ignoring part of the configuration", "cause", w)
@@ -68,11 +68,15 @@ func Run(ctx context.Context, log logr.Logger, cfg *config.Config) error {
 		return features.Prune(logr.NewContext(ctx, log), direct, cfg)
 	}
 
-	log.Info("Starting", "version", version.Version, "controllers", cfg.Controllers, "namespace", namespace)
 	core, err := typedcorev1.NewForConfig(api)
 	if err != nil {
-		return fmt.Errorf("creating the client for events: %w", err)
+		return fmt.Errorf("creating the client: %w", err)
 	}
+	if cfg.ReleaseHolds {
+		return autoscaling.ReleaseAll(ctx, core.Nodes(), cfg)
+	}
+
+	log.Info("Starting", "version", version.Version, "controllers", cfg.Controllers, "namespace", namespace)
 	// The manager's recorder would merge the events about two rules of one object.
 	events := record.NewBroadcaster()
 	defer events.Shutdown()
@@ -83,7 +87,7 @@ func Run(ctx context.Context, log logr.Logger, cfg *config.Config) error {
 	if err != nil {
 		return fmt.Errorf("creating the manager: %w", err)
 	}
-	s := &starter{mgr: mgr, config: cfg, source: &nodefeature.Source{
+	s := &starter{mgr: mgr, config: cfg, events: recorder, source: &nodefeature.Source{
 		Namespace: namespace,
 		Selector:  cfg.NamespaceSelector,
 		Cache:     mgr.GetCache(),
@@ -130,6 +134,7 @@ type starter struct {
 	mgr    manager.Manager
 	config *config.Config
 	source *nodefeature.Source
+	events record.EventRecorder
 	done   atomic.Bool
 }
 
@@ -147,11 +152,11 @@ func (s *starter) Start(outer context.Context) error {
 	if s.config.Runs(config.GC) {
 		group.Go(func() error { return gc.Register(ctx, s.mgr, s.config) })
 	}
-	if s.config.Runs(config.Capacity) {
-		// Its watches must outlive the group's context, which ends with Wait.
-		ctx := logr.NewContext(outer, s.mgr.GetLogger())
-		group.Go(func() error { return capacity.Register(ctx, s.mgr, s.config, s.source.Namespace, s.source.Warnings) })
-	}
+	// Its watches must outlive the group's context, which ends with Wait.
+	lasting := logr.NewContext(outer, s.mgr.GetLogger())
+	group.Go(func() error {
+		return autoscaling.Register(lasting, s.mgr, autoscaling.Options{Config: s.config, Namespace: s.source.Namespace, Warnings: s.source.Warnings, Events: s.events})
+	})
 
 	index := sync.OnceValue(func() error { return nodefeature.Index(ctx, s.mgr.GetCache()) })
 	for name, register := range map[string]func(context.Context, manager.Manager, *config.Config, *nodefeature.Source) error{

@@ -126,9 +126,10 @@ updater:
 controller:
   enabled: true
   replicas: 1
-  # Any of gc, features, groups and capacity. Leave features and groups off while
-  # nfd-master runs. capacity has a node autoscaler add nodes: see docs/autoscaling.md.
-  controllers: [gc]
+  # Any of gc, hold, features, groups and capacity. Leave features and groups off
+  # while nfd-master runs. hold keeps a node autoscaler from removing nodes that
+  # pinned pods need, and capacity has it add nodes: see docs/autoscaling.md.
+  controllers: [gc, hold]
   capacity:
     # The most placeholder pods at one time.
     maxPlaceholders: 1000

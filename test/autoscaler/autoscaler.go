@@ -1,7 +1,7 @@
 // Package autoscaler stands in for Cluster Autoscaler and Karpenter. It decides as
 // they do: it puts the unschedulable pods on the nodes that exist or are starting,
-// by their totals, and adds nodes for the rest. It knows nothing of NUMA zones or
-// of numafit, and it never removes a node.
+// by their totals, and adds nodes for the rest. It removes the nodes whose pods fit the
+// others' totals. It knows nothing of NUMA zones or of numafit.
 //
 // It follows ArrangePodsBySchedulability, FilterOutExpendableAndSplit,
 // filterOutSchedulableByPacking and GetUpcomingNodes in Cluster Autoscaler, and
@@ -83,9 +83,56 @@ func (style Style) Decide(nodes []*v1.Node, pods []*v1.Pod, pools []*v1.Node) (a
 	return add
 }
 
-func needsNode(pod *v1.Pod) bool {
+// keepKeys has the annotation by which each autoscaler is told to keep a node.
+var keepKeys = map[Style]string{ClusterAutoscaler: "cluster-autoscaler.kubernetes.io/scale-down-disabled", Karpenter: "karpenter.sh/do-not-disrupt"}
+
+// Shrink returns the nodes to remove together, the emptiest first.
+func (style Style) Shrink(nodes []*v1.Node, pods []*v1.Pod) (remove []string) {
+	var infos []*framework.NodeInfo
+	for _, node := range nodes {
+		infos = append(infos, infoOf(node, slices.DeleteFunc(slices.Clone(pods), func(p *v1.Pod) bool { return p.Spec.NodeName != node.Name })...))
+	}
+	slices.SortStableFunc(infos, func(a, b *framework.NodeInfo) int { return cmp.Compare(a.Requested.MilliCPU, b.Requested.MilliCPU) })
+	for i := 0; i < len(infos); i++ {
+		node := infos[i].Node()
+		if node.Spec.ProviderID == "" || node.Annotations[keepKeys[style]] == "true" {
+			continue
+		}
+		if rest, fit := without(infos, i); fit {
+			infos, remove, i = rest, append(remove, node.Name), i-1
+		}
+	}
+	return remove
+}
+
+// without puts one node's pods on the others, the fullest first.
+func without(infos []*framework.NodeInfo, i int) (rest []*framework.NodeInfo, fit bool) {
+	for _, info := range slices.Delete(slices.Clone(infos), i, i+1) {
+		rest = append(rest, info.SnapshotConcrete())
+	}
+	for _, moved := range infos[i].Pods {
+		pod, last := moved.GetPod(), len(rest)-1
+		if isDaemon(pod) {
+			continue
+		}
+		for last >= 0 && !Fits(pod, rest[last]) {
+			last--
+		}
+		if last < 0 {
+			return nil, false
+		}
+		rest[last].AddPod(pod)
+	}
+	return rest, true
+}
+
+func isDaemon(pod *v1.Pod) bool {
 	owner := metav1.GetControllerOf(pod)
-	if pod.Spec.NodeName != "" || pod.Status.NominatedNodeName != "" || pod.DeletionTimestamp != nil || owner != nil && owner.Kind == "DaemonSet" {
+	return owner != nil && owner.Kind == "DaemonSet"
+}
+
+func needsNode(pod *v1.Pod) bool {
+	if pod.Spec.NodeName != "" || pod.Status.NominatedNodeName != "" || pod.DeletionTimestamp != nil || isDaemon(pod) {
 		return false
 	}
 	return slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool {

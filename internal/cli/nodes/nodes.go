@@ -36,8 +36,10 @@ type Node struct {
 	Zones   []Zone   `json:"zones"`
 	Pods    []Pod    `json:"pods"`
 	// Earmark is set while the scheduler keeps the node for a waiting pod.
-	Earmark    *Earmark    `json:"earmark,omitempty"`
-	DRADevices []DRADevice `json:"draDevices,omitempty"`
+	Earmark *Earmark `json:"earmark,omitempty"`
+	// Held is set while the controller keeps autoscalers from removing the node.
+	Held       placement.HoldReason `json:"held,omitempty"`
+	DRADevices []DRADevice          `json:"draDevices,omitempty"`
 
 	// zoneless counts the DRA devices that are in none of Zones.
 	zoneless []Resource
@@ -147,6 +149,9 @@ func Describe(info *cluster.NodeInfo) Node {
 	if pod := info.EarmarkedFor; pod != nil {
 		e, _ := podinfo.EarmarkOf(pod)
 		n.Earmark = &Earmark{pod.Namespace, pod.Name, e.Until}
+	}
+	if hold := placement.HoldOf(info.Object); hold != nil {
+		n.Held = hold.Reason
 	}
 	if v.Fault != nil {
 		n.Problem = v.Fault.Error()

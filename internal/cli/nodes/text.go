@@ -25,6 +25,9 @@ func (r *Report) Print(p *term.Page, all bool) {
 		if caveat := n.caveat(); caveat != "" {
 			p.Linef("  %s", p.Paint(zonebars.Yellow, caveat))
 		}
+		if message, known := placement.HoldMessages[n.Held]; known {
+			p.Linef("  held against scale-down: %s", message)
+		}
 		if e := n.Earmark; e != nil {
 			p.Linef("  %s", p.Paint(zonebars.Yellow, fmt.Sprintf("earmarked for %s/%s until %s", e.Namespace, e.Name, e.Until.Format(time.RFC3339))))
 		}

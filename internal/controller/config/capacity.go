@@ -29,7 +29,7 @@ func defaultCapacitySettings() CapacitySettings {
 }
 
 func (s *CapacitySettings) define(fs *flag.FlagSet) {
-	fs.Var(list{&s.SchedulerNames}, "capacity-scheduler-names", "comma-separated `names` of the scheduler profiles whose waiting pods get placeholders")
+	fs.Var(list{&s.SchedulerNames}, "capacity-scheduler-names", "comma-separated `names` of numafit's scheduler profiles, for capacity and hold")
 	fs.StringVar(&s.Name, "capacity-configmap", s.Name, "`name` of the ConfigMap, in the controller's namespace, that owns the placeholders and counts the rounds")
 	fs.StringVar(&s.Image, "capacity-image", s.Image, "`image` that placeholders name; it is never pulled")
 	fs.StringVar(&s.PriorityClass, "capacity-priority-class", "", "priority `class` of the placeholders; one above the waiting pods' is best")

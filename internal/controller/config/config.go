@@ -26,6 +26,7 @@ const (
 	Features = "features"
 	Groups   = "groups"
 	Capacity = "capacity"
+	Hold     = "hold"
 )
 
 // Config is everything that the controller can be told.
@@ -37,6 +38,7 @@ type Config struct {
 	Port                 int
 	Instance             string
 	Prune                bool
+	ReleaseHolds         bool
 	Version              bool
 	EnableLeaderElection bool
 	DisableAutoPrefix    bool
@@ -46,6 +48,8 @@ type Config struct {
 
 	// AsNFDMaster is set if the command was started under the name nfd-master.
 	AsNFDMaster bool
+	// InNFDsPlace is set under that name and under nfd-gc, where it has only NFD's rights.
+	InNFDsPlace bool
 	// Ports are where to serve the probes and metrics: Port, and those of NFD's older flags.
 	Ports []health.Port
 	// LabelPattern is LabelWhiteList, compiled. Nil allows every name.
@@ -112,7 +116,7 @@ func (d *Duration) UnmarshalJSON(data []byte) error {
 // Default returns the settings of a controller that was told nothing.
 func Default() *Config {
 	return &Config{
-		Controllers: []string{GC},
+		Controllers: []string{GC, Hold},
 		Port:        8080,
 		GCInterval:  time.Hour,
 		GCListSize:  200,
@@ -154,10 +158,10 @@ func (c *Config) complete() error {
 		}
 	}
 
-	require(len(c.Controllers) > 0, "-controllers is empty: choose from gc, features, groups and capacity")
+	require(len(c.Controllers) > 0, "-controllers is empty: choose from gc, hold, features, groups and capacity")
 	for _, name := range c.Controllers {
-		require(name == GC || name == Features || name == Groups || name == Capacity,
-			"-controllers: unknown controller %q: choose from gc, features, groups and capacity", name)
+		require(slices.Contains([]string{GC, Hold, Features, Groups, Capacity}, name),
+			"-controllers: unknown controller %q: choose from gc, hold, features, groups and capacity", name)
 	}
 	c.CapacitySettings.check(require)
 	for _, port := range c.Ports {

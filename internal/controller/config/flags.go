@@ -14,12 +14,14 @@ const defaultFile = "/etc/kubernetes/node-feature-discovery/nfd-master.conf"
 // section goes to klog's flags, if the caller has defined them in fs.
 //
 // The name of fs is the name under which the command was started. As nfd-master
-// it runs the features controller by default.
+// it runs only features by default, and as nfd-gc only gc.
 func Parse(fs *flag.FlagSet, args []string) (*Config, error) {
 	c := Default()
-	c.AsNFDMaster = fs.Name() == nfdMaster
-	if c.AsNFDMaster {
-		c.Controllers = []string{Features}
+	switch fs.Name() {
+	case nfdMaster:
+		c.Controllers, c.InNFDsPlace, c.AsNFDMaster = []string{Features}, true, true
+	case nfdGC:
+		c.Controllers, c.InNFDsPlace = []string{GC}, true
 	}
 	c.define(fs)
 	var old oldFlags
@@ -69,7 +71,7 @@ func Parse(fs *flag.FlagSet, args []string) (*Config, error) {
 }
 
 func (c *Config) define(fs *flag.FlagSet) {
-	fs.Var(list{&c.Controllers}, "controllers", "comma-separated `names` of the controllers to run: gc, features, groups, capacity")
+	fs.Var(list{&c.Controllers}, "controllers", "comma-separated `names` of the controllers to run: gc, hold, features, groups, capacity")
 	fs.StringVar(&c.Kubeconfig, "kubeconfig", "", "kubeconfig `file`; empty means the pod's service account")
 	fs.IntVar(&c.Port, "port", c.Port, "port of /healthz, /readyz, /metrics and the gRPC health check")
 	fs.BoolVar(&c.EnableLeaderElection, "enable-leader-election", false, "work only while holding the lease, so that several replicas can run")
@@ -89,6 +91,7 @@ func (c *Config) define(fs *flag.FlagSet) {
 	fs.DurationVar(&c.GCInterval, "gc-interval", c.GCInterval, "how often gc looks for objects of nodes that are gone; 0 means at start only")
 	fs.Int64Var(&c.GCListSize, "list-size", c.GCListSize, "objects per page when gc lists; 0 means no paging")
 
+	fs.BoolVar(&c.ReleaseHolds, "release-holds", false, "remove the annotations that the hold controller has set from all nodes, and exit")
 	c.CapacitySettings.define(fs)
 }
 

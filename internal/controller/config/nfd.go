@@ -67,7 +67,7 @@ func (o *oldFlags) apply(c *Config, fs *flag.FlagSet) error {
 
 	// From v0.18 on NFD's chart passes -port and no -metrics. Anything else may be an older
 	// manifest, which probes and scrapes the old default ports without naming them.
-	mayBeOld := (fs.Name() == nfdMaster || fs.Name() == nfdGC) && (given["metrics"] || !given["port"])
+	mayBeOld := c.InNFDsPlace && (given["metrics"] || !given["port"])
 	if mayBeOld && !given["metrics"] {
 		o.metrics = oldMetricsPort
 	}

@@ -43,7 +43,7 @@ func TestTheArgumentsOfNFDsManifests(t *testing.T) {
 		ports: []int{8080, 8081}, controllers: []string{GC},
 	}, {
 		name: "the controller under its own name", command: "controller",
-		ports: []int{8080}, controllers: []string{GC},
+		ports: []int{8080}, controllers: []string{GC, Hold},
 	}} {
 		t.Run(tc.name, func(t *testing.T) {
 			c, err := Parse(flag.NewFlagSet(tc.command, flag.ContinueOnError), strings.Fields("-config= "+tc.args))

@@ -124,25 +124,7 @@ template:
   spec:
     serviceAccountName: {{ include "numafit.component.name" . }}
     priorityClassName: {{ $values.priorityClassName | default "" | quote }}
-    enableServiceLinks: false
-    nodeSelector:
-      {{- merge (dict "kubernetes.io/os" "linux") ($values.nodeSelector | default dict) | toYaml | nindent 6 }}
-    {{- $secrets := .root.Values.image.pullSecrets | default list }}
-    {{- range .root.Values.global.imagePullSecrets }}
-    {{- $secrets = append $secrets (ternary (dict "name" .) . (kindIs "string" .)) }}
-    {{- end }}
-    {{- with uniq $secrets }}
-    imagePullSecrets:
-      {{- toYaml . | nindent 6 }}
-    {{- end }}
-    {{- with $values.tolerations }}
-    tolerations:
-      {{- toYaml . | nindent 6 }}
-    {{- end }}
-    {{- with $values.affinity }}
-    affinity:
-      {{- toYaml . | nindent 6 }}
-    {{- end }}
+    {{- include "numafit.placement" . | nindent 4 }}
     {{- if gt (int $values.replicas) 1 }}
     topologySpreadConstraints:
       - topologyKey: kubernetes.io/hostname
@@ -168,6 +150,30 @@ template:
           timeoutSeconds: 5
         resources:
           {{- $values.resources | default dict | toYaml | nindent 10 }}
+{{- end }}
+
+{{/* The fields that say where the component's pods can run. */}}
+{{- define "numafit.placement" -}}
+{{- $values := get .root.Values .name -}}
+enableServiceLinks: false
+nodeSelector:
+  {{- merge (dict "kubernetes.io/os" "linux") ($values.nodeSelector | default dict) | toYaml | nindent 2 }}
+{{- $secrets := .root.Values.image.pullSecrets | default list }}
+{{- range .root.Values.global.imagePullSecrets }}
+{{- $secrets = append $secrets (ternary (dict "name" .) . (kindIs "string" .)) }}
+{{- end }}
+{{- with uniq $secrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $values.tolerations }}
+tolerations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $values.affinity }}
+affinity:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
 {{- end }}
 
 {{/* The fields that every container of the component has. */}}

@@ -32,12 +32,14 @@ spec:
             {{- with .instance }}
             - -instance={{ . }}
             {{- end }}
-            {{- if has "capacity" .controllers }}
+            {{- if or (has "capacity" .controllers) (has "hold" .controllers) }}
             {{- $profiles := list }}
             {{- range ($.Values.scheduler.config).profiles | default (list (dict "schedulerName" $.Values.scheduler.name)) }}
             {{- $profiles = append $profiles (.schedulerName | default "default-scheduler") }}
             {{- end }}
             - {{ printf "-capacity-scheduler-names=%s" (join "," $profiles) | toJson }}
+            {{- end }}
+            {{- if has "capacity" .controllers }}
             - -capacity-configmap={{ include "numafit.name" $ }}-capacity
             {{- /* An image policy that admits the controller admits these, and GKE's quota for the class exists. */}}
             - {{ printf "-capacity-image=%s" (include "numafit.image" $) | toJson }}

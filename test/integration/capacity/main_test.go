@@ -1,4 +1,4 @@
-// Package capacity runs the capacity controller with the real scheduler and
+// Package capacity runs the capacity and hold controllers with the real scheduler and
 // updaters, and a stand-in autoscaler that starts sandbox nodes.
 package capacity
 
@@ -33,7 +33,8 @@ const (
 // cluster has a scheduler, and a namespace for the controller that enforces the restricted pod security level.
 type cluster struct {
 	*harness.Harness
-	home string
+	scheduler *sandbox.Process
+	home      string
 	// env is the controller's.
 	env []string
 
@@ -65,7 +66,7 @@ func newCluster(h *harness.Harness, style autoscaler.Style) *cluster {
 		Name: c.home, Labels: map[string]string{"pod-security.kubernetes.io/enforce": "restricted"},
 	}}, metav1.CreateOptions{})
 	h.Must(err)
-	h.StartScheduler(sandbox.SchedulerOptions{})
+	c.scheduler = h.StartScheduler(sandbox.SchedulerOptions{})
 	return c
 }
 

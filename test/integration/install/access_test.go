@@ -54,13 +54,13 @@ func TestRenderedManifestGrantsNoMoreThanNeeded(t *testing.T) {
 		has   [2]string
 		lacks [][2]string
 	}{
-		"updater":    {[2]string{"get", "nodes/configz"}, [][2]string{{"list", "nodes"}, {"create", "events"}, {"patch", "pods"}}},
-		"scheduler":  {[2]string{"watch", topologies}, [][2]string{{"patch", topologies}}},
-		"controller": {[2]string{"delete", topologies}, [][2]string{{"patch", topologies}, {"list", "pods"}}},
+		"updater":    {[2]string{"get", "nodes/configz"}, [][2]string{{"list", "nodes"}, {"patch", "nodes"}, {"create", "events"}, {"patch", "pods"}}},
+		"scheduler":  {[2]string{"watch", topologies}, [][2]string{{"patch", topologies}, {"patch", "nodes"}}},
+		"controller": {[2]string{"delete", topologies}, [][2]string{{"patch", topologies}, {"patch", "pods"}, {"delete", "nodes"}}},
 	} {
 		// Once this one holds, the authorizer has seen the bindings.
 		h.Eventually(func() error { return can(component, rights.has[0], rights.has[1]) })
-		for _, right := range append(rights.lacks, [][2]string{{"get", "nodes/proxy"}, {"patch", "nodes"}, {"get", "secrets"}, {"create", "pods"}}...) {
+		for _, right := range append(rights.lacks, [][2]string{{"get", "nodes/proxy"}, {"patch", "nodes/status"}, {"get", "secrets"}, {"create", "pods"}}...) {
 			if err := can(component, right[0], right[1]); !errors.Is(err, errDenied) {
 				t.Errorf("the %s may %s (%v)", component, right, err)
 			}

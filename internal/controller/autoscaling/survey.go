@@ -1,4 +1,4 @@
-package capacity
+package autoscaling
 
 import (
 	"cmp"
@@ -9,6 +9,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/numafit/numafit/internal/cache"
 	"github.com/numafit/numafit/internal/model/podinfo"
@@ -27,6 +28,8 @@ type cluster struct {
 	nodes      []*v1.Node
 	topologies []cache.NRT
 	pods       []*summary
+	// drifted names nodes.
+	drifted sets.Set[string]
 }
 
 // shape is waiting pods that ask for the same resources and may use the same nodes.
@@ -42,8 +45,11 @@ type shape struct {
 	priority int32
 
 	// These are set by survey.
-	pod   *placement.Pod
-	nodes []*node
+	pod *placement.Pod
+	// placeholder asks for one more byte of memory. Karpenter places the larger pod first, so
+	// the placeholder gets the phantom slot, and the real pod chooses the new node.
+	placeholder *placement.Pod
+	nodes       []*node
 
 	// These are set in count.go. supposed has, by node, how many of the pods have room there and may be unable to use it.
 	supposed     map[*node]int
@@ -109,14 +115,29 @@ type node struct {
 
 func (n *node) created() time.Time { return n.Object.CreationTimestamp.Time }
 
-// survey finds the nodes that each shape may use, and builds their views as a
-// scheduler that had just started would. A node with no NRT of its own is left out: it may
-// be new, and an autoscaler then rightly takes all of it for free.
+// survey finds the nodes that each shape may use. A node with no NRT of its own is left out:
+// it may be new, and an autoscaler then rightly takes all of it for free.
 func survey(c cluster, shapes []*shape) {
 	var sim placement.Simulator
 	for _, s := range shapes {
 		s.pod = sim.NewPod(s.pods[0].body.decode())
+		s.placeholder = new(*s.pod)
+		s.placeholder.Requests = maps.Clone(s.pod.Requests)
+		s.placeholder.Requests[v1.ResourceMemory]++
 	}
+	c.readNodes(func(n *node) (used bool) {
+		for _, s := range shapes {
+			if s.mayUse(n.Node) {
+				s.nodes, used = append(s.nodes, n), true
+			}
+		}
+		return used
+	})
+}
+
+// readNodes returns the wanted nodes that have an NRT of their own, by name. It builds
+// their views as a scheduler that had just started would.
+func (c cluster) readNodes(wanted func(*node) bool) (list []*node) {
 	topologies := map[string]cache.NRT{}
 	for _, t := range c.topologies {
 		topologies[t.Node] = t
@@ -128,12 +149,8 @@ func survey(c cluster, shapes []*shape) {
 			continue
 		}
 		n := &node{Node: placement.NewNode(placement.NodeInfo{Name: object.Name, Object: object}), counts: isReady(object)}
-		for _, s := range shapes {
-			if s.mayUse(n.Node) {
-				s.nodes, nodes[n.Name] = append(s.nodes, n), n
-			}
-		}
-		if nodes[n.Name] != nil {
+		if wanted(n) {
+			list, nodes[n.Name] = append(list, n), n
 			objects.Nodes = append(objects.Nodes, object)
 			objects.NRTs = append(objects.NRTs, topologies[n.Name])
 		}
@@ -161,6 +178,7 @@ func survey(c cluster, shapes []*shape) {
 	for _, n := range nodes {
 		n.View, n.withWaiting, n.withPlaceholders = views.View(n.Name), n.Node, n.Node
 	}
+	return list
 }
 
 func isReady(node *v1.Node) bool {

@@ -1,9 +1,8 @@
-package capacity
+package autoscaling
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -12,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/numafit/numafit/internal/controller/config"
 	"github.com/numafit/numafit/internal/controller/warning"
@@ -48,29 +46,6 @@ type controller struct {
 type decision struct {
 	outcome      outcome
 	placeholders int
-}
-
-// Register adds the capacity controller to mgr, once its watches have synced. They run until ctx ends.
-func Register(ctx context.Context, mgr manager.Manager, cfg *config.Config, namespace string, events *warning.Reporter) error {
-	core, err := corev1client.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
-	if err != nil {
-		return fmt.Errorf("creating the client for pods: %w", err)
-	}
-	settings := &cfg.CapacitySettings
-	w, err := newWatches(mgr.GetConfig(), core.RESTClient(), cfg.InformerPageSize, summarizer{namespace, settings}.summarize)
-	if err != nil {
-		return err
-	}
-	if err := w.start(ctx); err != nil {
-		return err
-	}
-	return mgr.Add(&controller{
-		logger:    mgr.GetLogger().WithName(config.Capacity),
-		namespace: namespace, config: settings, noPublish: cfg.NoPublish, watches: w, events: events,
-		configMaps:   core.ConfigMaps(namespace),
-		placeholders: &placeholders{api: core.Pods(namespace), config: settings, workers: cfg.NfdAPIParallelism},
-		failedAt:     map[string]time.Time{},
-	})
 }
 
 // Start runs while this replica leads. It deletes the placeholders when it stops, since

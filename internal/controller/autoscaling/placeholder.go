@@ -1,4 +1,4 @@
-package capacity
+package autoscaling
 
 import (
 	"context"
@@ -55,7 +55,7 @@ func (p *placeholders) names(s *shape) []string {
 // template has the shape's total requests and its choice of nodes, and nothing else of its pods.
 func (p *placeholders) template(s *shape, owner *v1.ConfigMap) *v1.Pod {
 	resources := v1.ResourceRequirements{Requests: v1.ResourceList{}, Limits: v1.ResourceList{}}
-	for name, amount := range s.pod.Requests {
+	for name, amount := range s.placeholder.Requests {
 		switch name {
 		case v1.ResourcePods:
 		case v1.ResourceCPU:

@@ -1,4 +1,4 @@
-package capacity
+package autoscaling
 
 import (
 	"cmp"
@@ -35,6 +35,9 @@ type summary struct {
 	waiting *waiting
 
 	nominated, pinned, deleting bool
+	// ours is set for a pod of one of numafit's profiles, and constrained for one with
+	// claims, volumes or rules that the controller does not check.
+	ours, constrained bool
 	// daemon is set for a pod that a new node would run too.
 	daemon bool
 	// placeholder is set for one of this controller's own. It is marked once it is unschedulable.
@@ -46,8 +49,7 @@ type waiting struct {
 	// forZone is set if numafit refused at least one node for its zones.
 	forZone   bool
 	hasClaims bool
-	// constrained is set if the pod has volumes or rules that the controller does not check.
-	constrained, inGroup bool
+	inGroup   bool
 }
 
 type request struct {
@@ -83,6 +85,8 @@ func (z summarizer) summarize(pod *v1.Pod) *summary {
 	s := &summary{
 		namespace: pod.Namespace, name: pod.Name, uid: pod.UID, node: pod.Spec.NodeName, created: pod.CreationTimestamp.Time,
 		priority: corev1.PodPriority(pod), pinned: podinfo.Pinned(pod), deleting: pod.DeletionTimestamp != nil, daemon: placement.BelongsToNode(pod),
+		ours:        slices.Contains(z.config.SchedulerNames, pod.Spec.SchedulerName),
+		constrained: placement.Constrained(pod) || len(pod.Spec.ResourceClaims) > 0 || pod.Status.ExtendedResourceClaimStatus != nil,
 	}
 	for name, amount := range placement.RequestsOf(pod) {
 		s.requests = append(s.requests, request{unique.Make(name), amount})
@@ -102,13 +106,13 @@ func (z summarizer) summarize(pod *v1.Pod) *summary {
 		}
 	case pod.Status.NominatedNodeName != "":
 		s.node, s.nominated = pod.Status.NominatedNodeName, true
-	case refusal != nil && podinfo.Waits(pod) && s.pinned && !s.daemon && slices.Contains(z.config.SchedulerNames, pod.Spec.SchedulerName):
+	case refusal != nil && podinfo.Waits(pod) && s.pinned && !s.daemon && s.ours:
 		s.body = encode(trimWaiting(pod))
 		s.waiting = &waiting{
-			since:       cmp.Or(refusal.LastTransitionTime.Time, s.created),
-			forZone:     podinfo.WaitingReason(pod) != "",
-			hasClaims:   len(pod.Spec.ResourceClaims) > 0,
-			constrained: placement.Constrained(pod), inGroup: pod.Spec.SchedulingGroup != nil,
+			since:     cmp.Or(refusal.LastTransitionTime.Time, s.created),
+			forZone:   podinfo.WaitingReason(pod) != "",
+			hasClaims: len(pod.Spec.ResourceClaims) > 0,
+			inGroup:   pod.Spec.SchedulingGroup != nil,
 		}
 	}
 	return s
@@ -146,6 +150,11 @@ func trimWaiting(pod *v1.Pod) *v1.Pod {
 	for i := range spec.Containers {
 		spec.Containers[i].Name = "app-" + strconv.Itoa(i)
 	}
+	copyChoiceOfNodes(spec, pod)
+	return trimmed
+}
+
+func copyChoiceOfNodes(spec *v1.PodSpec, pod *v1.Pod) {
 	spec.NodeSelector, spec.Tolerations = pod.Spec.NodeSelector, pod.Spec.Tolerations
 	// Preferences are left out. Karpenter adds a node to honour one, even for a pod that has room.
 	if a := pod.Spec.Affinity; a != nil && a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
@@ -153,14 +162,16 @@ func trimWaiting(pod *v1.Pod) *v1.Pod {
 			RequiredDuringSchedulingIgnoredDuringExecution: a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution,
 		}}
 	}
-	return trimmed
 }
 
-// trimBound keeps what package cache reads of a bound pod, but for what restore puts back.
+// trimBound keeps what package cache reads of a bound pod, but for what restore puts back, and where its replacement may go.
 func trimBound(pod *v1.Pod) *v1.Pod {
 	trimmed := trimResources(pod, fit.AlignmentAnnotation)
 	if uid, static := podinfo.KubeletUID(pod); static {
 		metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, v1.MirrorPodAnnotationKey, string(uid))
+	}
+	if !placement.BelongsToNode(pod) {
+		copyChoiceOfNodes(&trimmed.Spec, pod)
 	}
 	var state v1.ContainerState
 	if podinfo.Started(pod) {

@@ -1,4 +1,4 @@
-package capacity
+package autoscaling
 
 import (
 	"fmt"
@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/numafit/numafit/internal/controller/config"
@@ -42,6 +43,8 @@ type world struct {
 	configMap    v1.ConfigMap
 	shapes       []*shape
 	serial       int
+	delay        releaseDelay
+	drifted      sets.Set[string]
 }
 
 type pool struct {
@@ -77,7 +80,7 @@ func (w *world) newMachine(p pool) *machine {
 	w.serial++
 	capacity, allocatable := m.Kubelet.Totals()
 	m.object = sandbox.NodeObject(fmt.Sprintf("node-%03d", w.serial), map[string]string{"pool": p.name}, capacity, allocatable)
-	m.object.CreationTimestamp = metav1.NewTime(w.now)
+	m.object.CreationTimestamp, m.object.Spec.ProviderID = metav1.NewTime(w.now), "cloud://"+m.object.Name
 	return m
 }
 
@@ -170,10 +173,8 @@ func (w *world) bound() (bound []*v1.Pod) {
 	return bound
 }
 
-// pass is one pass of the controller, a minute after the last.
-func (w *world) pass() {
-	w.now = w.now.Add(time.Minute)
-	var c cluster
+// watch returns what the controller's watches would hold.
+func (w *world) watch() (c cluster) {
 	for _, m := range w.machines {
 		c.nodes = append(c.nodes, trimNode(m.object))
 		if !m.noNRT {
@@ -187,6 +188,13 @@ func (w *world) pass() {
 	for _, pod := range slices.Concat(w.bound(), w.pending) {
 		c.pods = append(c.pods, summarizer{"numafit", &w.settings}.summarize(pod))
 	}
+	return c
+}
+
+// pass is one pass of the controller, a minute after the last.
+func (w *world) pass() {
+	w.now = w.now.Add(time.Minute)
+	c := w.watch()
 	history := parseHistory(logr.Discard(), &w.configMap, w.now)
 	w.shapes = countPlaceholders(c, history, &w.settings, w.now)
 	w.configMap.Data = history.data()

@@ -1,4 +1,4 @@
-package capacity
+package autoscaling
 
 import (
 	"cmp"
@@ -95,7 +95,7 @@ func countPlaceholders(c cluster, history *roundHistory, limits *config.Capacity
 // that waits for zones are not counted, since that explains why they are still pending.
 func (s *shape) maybeStuck() (count int) {
 	for _, pod := range s.pods {
-		if pod.waiting.constrained && (!pod.waiting.inGroup || !s.due) {
+		if pod.constrained && (!pod.waiting.inGroup || !s.due) {
 			count++
 		}
 	}
@@ -143,7 +143,7 @@ func (s *shape) fitsANewNode() bool {
 // from a limit on numafit's own work: neither justifies a new node.
 func (s *shape) phantomSlots(n *node, state *placement.Node) int {
 	state, _ = state.FillUpTo(s.pod, s.supposed[n])
-	room, _ := s.pod.RoomInTotals(state)
+	room, _ := s.placeholder.RoomInTotals(state)
 	if !n.counts || room == 0 {
 		return 0
 	}
@@ -177,7 +177,7 @@ func (s *shape) fillPhantomSlots(unplaced, spare int) {
 	left := s.placeholders
 	for i, n := range s.nodes {
 		if filled := min(slots[i], left); filled > 0 {
-			n.withPlaceholders, left = n.withPlaceholders.Less(s.pod.Requests, filled), left-filled
+			n.withPlaceholders, left = n.withPlaceholders.Less(s.placeholder.Requests, filled), left-filled
 		}
 	}
 }

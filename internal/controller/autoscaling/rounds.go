@@ -1,4 +1,4 @@
-package capacity
+package autoscaling
 
 import (
 	"context"
@@ -36,12 +36,12 @@ const (
 // afresh. The ConfigMap also owns the placeholders, so deleting it deletes them.
 type roundHistory struct {
 	object  *v1.ConfigMap
-	records map[string]*record
+	records map[string]*roundRecord
 	// wasted is how many rounds this pass has added.
 	wasted int
 }
 
-type record struct {
+type roundRecord struct {
 	// Rounds is how many times in a row new nodes have come and stayed unused.
 	Rounds int `json:"rounds"`
 	// Asked is set if there have been placeholders since the last round.
@@ -65,12 +65,12 @@ func readHistory(ctx context.Context, api corev1client.ConfigMapInterface, name 
 }
 
 func parseHistory(log logr.Logger, object *v1.ConfigMap, now time.Time) *roundHistory {
-	h := &roundHistory{object: object, records: map[string]*record{}}
+	h := &roundHistory{object: object, records: map[string]*roundRecord{}}
 	for key, text := range object.Data {
-		r := &record{}
+		r := &roundRecord{}
 		if err := json.Unmarshal([]byte(text), r); err != nil {
 			log.Error(err, "A shape's record cannot be read, so its rounds count as used up", "configMap", object.Name, "key", key)
-			r = &record{Rounds: math.MaxInt32, NewestNode: now, LastWaited: now}
+			r = &roundRecord{Rounds: math.MaxInt32, NewestNode: now, LastWaited: now}
 		}
 		h.records[key] = r
 	}
@@ -106,7 +106,7 @@ func (h *roundHistory) forgetIdle(shapes []*shape, now time.Time) {
 	for _, s := range slices.Backward(shapes) {
 		since[s.key] = s.since()
 	}
-	maps.DeleteFunc(h.records, func(key string, r *record) bool {
+	maps.DeleteFunc(h.records, func(key string, r *roundRecord) bool {
 		idleUntil, waits := since[key]
 		if !waits {
 			idleUntil = now
@@ -122,7 +122,7 @@ func (h *roundHistory) isFullFor(s *shape) bool {
 // noteRequest records that the autoscaler is being asked for nodes for a shape.
 func (h *roundHistory) noteRequest(s *shape, now time.Time) {
 	if h.records[s.key] == nil {
-		h.records[s.key] = &record{NewestNode: newest(s.nodes), LastWaited: now}
+		h.records[s.key] = &roundRecord{NewestNode: newest(s.nodes), LastWaited: now}
 	}
 	h.records[s.key].Asked = true
 }

@@ -1,4 +1,4 @@
-package capacity
+package autoscaling
 
 import (
 	"encoding/json"
@@ -39,6 +39,8 @@ func TestAPlaceholderHasThePodsSizeAndNodesAndNothingElse(t *testing.T) {
 	if strings.Contains(string(text), private) {
 		t.Errorf("the placeholder has more of the pod than it needs: %s", text)
 	}
+	// With one more byte, Karpenter places it before the real pod.
+	original.Spec.Overhead[v1.ResourceMemory] = pods.Memory("1")[v1.ResourceMemory]
 	if got, want := placement.RequestsOf(placeholder), placement.RequestsOf(original); !maps.Equal(got, want) {
 		t.Errorf("requests = %v, want %v", got, want)
 	}
