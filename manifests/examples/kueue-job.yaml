@@ -1,4 +1,4 @@
-# Four workers that Kueue admits together, within one rack, and numafit places.
+# Four workers that Kueue admits together, and numafit places.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -11,11 +11,6 @@ spec:
   completions: 4
   parallelism: 4
   template:
-    metadata:
-      annotations:
-        # Only for topology-aware scheduling. Make the rack the lowest level of
-        # Kueue's Topology too, so that the choice of the node stays with numafit.
-        kueue.x-k8s.io/podset-required-topology: example.com/rack
     spec:
       schedulerName: topo-aware-scheduler
       restartPolicy: Never
