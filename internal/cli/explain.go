@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -58,6 +59,7 @@ func (o *options) runExplain(ctx context.Context, args []string) error {
 	}
 
 	r := explain.New(c, workloads, o.schedulerNames, scorer)
+	r.Fits = r.Fits && !slices.ContainsFunc(workloads, func(w *manifest.Workload) bool { return !hasTemplates(w) })
 	if err := o.print(c, r); err != nil || r.Fits {
 		return err
 	}

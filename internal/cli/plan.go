@@ -25,7 +25,7 @@ func newPlan(o *options) *cobra.Command {
 scheduler would. Say how many fit, where, and why the next one does not. The other
 flags change the cluster first, and combine. Nothing is created or evicted.
 
-The exit status is 0 if all fit, 1 if not, and 2 on an error.`,
+The exit status is 0 if all were checked and fit, 1 if not, and 2 on an error.`,
 		Example: `  kubectl numa plan -f jobset.yaml
   kubectl numa plan -f jobset.yaml --moves
   kubectl numa plan --drain gpu-7 --add-nodes 1 --like gpu-7
@@ -67,7 +67,7 @@ func (o *options) runPlan(ctx context.Context, request plan.Request, strategy st
 	}
 	var c *cluster.Cluster
 	request.Workloads, c, err = o.readAll(ctx, cluster.Query{Budgets: request.Moves}, func(object *manifest.Object) error {
-		if object.Kind != "PodGroup" {
+		if object.Kind != "PodGroup" || !object.InGroup(schedulingv1beta1.GroupName) {
 			return nil
 		}
 		var group schedulingv1beta1.PodGroup

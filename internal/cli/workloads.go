@@ -20,9 +20,6 @@ import (
 // chartStrategy is the scoring strategy that the chart configures.
 const chartStrategy = score.LeastFragmentation
 
-// builtByController are kinds whose pods cannot be read from their manifests.
-var builtByController = []string{"InferenceService", "SparkApplication", "TrainJob", "VirtualMachine", "VirtualMachineInstance", "Workflow"}
-
 const useRealPod = "If a controller builds the pod, create the object and run kubectl numa explain on its pod, or save that pod and give it to -f"
 
 func (o *options) addFilesFlag(cmd *cobra.Command, usage string) {
@@ -74,8 +71,9 @@ func (o *options) readWorkloads(other func(*manifest.Object) error) ([]*manifest
 			return err
 		case len(w.Templates) > 0:
 			workloads = append(workloads, w)
-		case slices.Contains(builtByController, object.Kind):
-			skipped = append(skipped, object.Errorf("not checked, since it has no pod template. %s", useRealPod))
+		case w.NotCounted != "":
+			workloads = append(workloads, w)
+			skipped = append(skipped, object.Errorf("not checked, since %s. %s", w.NotCounted, useRealPod))
 		default:
 			return other(object)
 		}
@@ -84,7 +82,7 @@ func (o *options) readWorkloads(other func(*manifest.Object) error) ([]*manifest
 	if err != nil {
 		return nil, err
 	}
-	if len(o.files) > 0 && len(workloads) == 0 {
+	if len(o.files) > 0 && !slices.ContainsFunc(workloads, hasTemplates) {
 		return nil, fmt.Errorf("%s: no Pod, and nothing with a pod template\n%s", strings.Join(o.files, ", "), useRealPod)
 	}
 
@@ -98,3 +96,5 @@ func (o *options) readWorkloads(other func(*manifest.Object) error) ([]*manifest
 	}
 	return workloads, nil
 }
+
+func hasTemplates(w *manifest.Workload) bool { return len(w.Templates) > 0 }

@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/kubernetes/pkg/apis/scheduling"
 
 	"github.com/numafit/numafit/internal/fit"
@@ -77,7 +78,7 @@ func (pl *Placer) cpuOf(pods ...*v1.Pod) (sum int64) {
 func (pl *Placer) GaveUp() bool { return pl.moveWork > maxMoveWork }
 
 // MakeRoom places a pod that fits nowhere, by moving the fewest pods of one node,
-// and of those the smallest. It moves only pods that a controller would recreate,
+// and of those the smallest. It moves only pods that may move for it,
 // that have room afterwards, and that mayEvict allows together. It returns no moves
 // if it finds none. A later call may move the same pod again, which only changes
 // where it goes.
@@ -88,7 +89,7 @@ func (pl *Placer) MakeRoom(p *Pod, mayEvict func([]*v1.Pod) bool) (Spot, []Move)
 	movable, index := map[*Node][]*v1.Pod{}, map[*Node]int{}
 	var candidates []*Node
 	for i, n := range pl.Nodes {
-		if n.View.Data() == fit.DataExact && slices.ContainsFunc(n.Pods, isMovable) && p.Barred(n).Reason == "" {
+		if n.View.Data() == fit.DataExact && slices.ContainsFunc(n.Pods, p.mayMove) && p.Barred(n).Reason == "" {
 			candidates = append(candidates, n)
 			index[n] = i
 		}
@@ -102,7 +103,7 @@ func (pl *Placer) MakeRoom(p *Pod, mayEvict func([]*v1.Pod) bool) (Spot, []Move)
 	pl.moveWork += len(candidates) / 8 // Ranking a node costs far less than trying it.
 	var greedy []eviction
 	for _, n := range p.Closest(candidates) {
-		pods := slices.DeleteFunc(slices.Clone(n.Pods), func(pod *v1.Pod) bool { return !isMovable(pod) || !mayEvict([]*v1.Pod{pod}) })
+		pods := slices.DeleteFunc(slices.Clone(n.Pods), func(pod *v1.Pod) bool { return !p.mayMove(pod) || !mayEvict([]*v1.Pod{pod}) })
 		slices.SortStableFunc(pods, func(a, b *v1.Pod) int { return cmp.Compare(pl.cpuOf(b), pl.cpuOf(a)) })
 		if found := Needed(pods, enough(n)); found != nil {
 			movable[n] = pods
@@ -138,8 +139,21 @@ func (pl *Placer) MakeRoom(p *Pod, mayEvict func([]*v1.Pod) bool) (Spot, []Move)
 	return Spot{}, nil
 }
 
-func isMovable(pod *v1.Pod) bool {
-	return metav1.GetControllerOfNoCopy(pod) != nil && pod.DeletionTimestamp == nil && !StaysForGood(pod)
+// mayMove tells whether a running pod can be evicted for p, and come back elsewhere with no further harm.
+func (p *Pod) mayMove(pod *v1.Pod) bool {
+	// A pod from a file has only the name of its priority class.
+	outranks := corev1.PodPriority(pod) > corev1.PodPriority(p.Pod) && (p.Spec.Priority != nil || pod.Spec.PriorityClassName != p.Spec.PriorityClassName)
+	excluded := pod.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "false" || pod.Annotations["karpenter.sh/do-not-disrupt"] == "true"
+	return metav1.GetControllerOfNoCopy(pod) != nil && pod.DeletionTimestamp == nil && !StaysForGood(pod) &&
+		!outranks && !excluded && !inGang(pod) && !HasPersistentVolumes(pod)
+}
+
+// gangKeys are the labels and annotations that name a pod's group under Volcano,
+// Coscheduling, Kueue and LeaderWorkerSet.
+var gangKeys = []string{"scheduling.k8s.io/group-name", "scheduling.x-k8s.io/pod-group", "kueue.x-k8s.io/pod-group-name", "leaderworkerset.sigs.k8s.io/group-key"}
+
+func inGang(pod *v1.Pod) bool {
+	return pod.Spec.SchedulingGroup != nil || slices.ContainsFunc(gangKeys, func(key string) bool { return pod.Labels[key]+pod.Annotations[key] != "" })
 }
 
 // carryOut evicts the pods, puts p on their node, and places their replacements. It

@@ -24,7 +24,7 @@ func (p *Pod) Unchecked() []string {
 		add(Spreads(p.Pod), "topology spread")
 		add(hasHostPorts(p.Pod), "host ports")
 	}
-	add(hasPersistentVolumes(p.Pod), "persistent volumes")
+	add(HasPersistentVolumes(p.Pod), "persistent volumes")
 	add(len(spec.ResourceClaims) > 0 && p.sim.Devices == nil, "DRA claims")
 	add(len(spec.SchedulingGates) > 0, "scheduling gates")
 	add(spec.RuntimeClassName != nil && p.UID == "", "RuntimeClass")
@@ -35,10 +35,11 @@ func (p *Pod) Unchecked() []string {
 // has room for it and that its selectors and tolerations allow.
 func Constrained(pod *v1.Pod) bool {
 	affinity, antiAffinity := RequiredTerms(pod)
-	return len(affinity)+len(antiAffinity) > 0 || Spreads(pod) || hasHostPorts(pod) || hasPersistentVolumes(pod)
+	return len(affinity)+len(antiAffinity) > 0 || Spreads(pod) || hasHostPorts(pod) || HasPersistentVolumes(pod)
 }
 
-func hasPersistentVolumes(pod *v1.Pod) bool {
+// HasPersistentVolumes tells whether a volume may limit where a pod runs.
+func HasPersistentVolumes(pod *v1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
 }
 

@@ -113,17 +113,13 @@ func (o *Objects) checkSavedDRA() {
 
 // addDRA adds an object of resource.k8s.io, and skips any other.
 func (l *loader) addDRA(object *manifest.Object) error {
-	var header metav1.TypeMeta
-	if strings.HasPrefix(object.Kind, "Resource") || strings.HasPrefix(object.Kind, "Device") {
-		_ = object.Decode(&header) // The object's own decoding reports any fault.
-	}
 	// From v1beta2 on, the fields are those of v1.
-	group, version, _ := strings.Cut(cmp.Or(header.APIVersion, resourceapi.SchemeGroupVersion.String()), "/")
+	group, version, _ := strings.Cut(cmp.Or(object.APIVersion, resourceapi.SchemeGroupVersion.String()), "/")
 	if group != resourceapi.GroupName {
 		return nil
 	}
 	if version != "v1" && version != "v1beta2" && object.Kind != "DeviceTaintRule" {
-		l.DRA.Unread = fmt.Errorf("the files have %.64s, and only v1 is read", header.APIVersion)
+		l.DRA.Unread = fmt.Errorf("the files have %.64s, and only v1 is read", object.APIVersion)
 		return nil
 	}
 

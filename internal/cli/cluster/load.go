@@ -53,7 +53,13 @@ type loader struct {
 	namespace string
 }
 
+// groups has the API group of each kind that is read, if that is not the core one.
+var groups = map[string]string{"NodeResourceTopology": "topology.node.k8s.io", "PodDisruptionBudget": policyv1.GroupName}
+
 func (l *loader) add(object *manifest.Object) error {
+	if !object.InGroup(groups[object.Kind]) {
+		return l.addDRA(object)
+	}
 	switch object.Kind {
 	case "Node":
 		return into(l, object, &l.Nodes, trimNode)

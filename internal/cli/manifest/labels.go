@@ -2,7 +2,6 @@ package manifest
 
 import (
 	appsv1 "k8s.io/api/apps/v1"
-	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -10,18 +9,11 @@ import (
 	"github.com/numafit/numafit/internal/placement"
 )
 
-// nameLabels are those in which a kind's controller puts the workload's name.
-var nameLabels = map[string][]string{
-	"Job":             {batchv1.JobNameLabel, "job-name"},
-	"JobSet":          {"jobset.sigs.k8s.io/jobset-name"},
-	"LeaderWorkerSet": {"leaderworkerset.sigs.k8s.io/name"},
-}
-
 // Label gives the pods the labels that their controller would, since pod affinity and
 // topology spread often select by them. It then writes out matchLabelKeys, as the API server does.
 func (w *Workload) Label() {
 	added := labels.Set{}
-	for _, key := range nameLabels[w.Kind] {
+	for _, key := range w.nameLabels {
 		added[key] = w.Name
 	}
 	if w.Kind == "Deployment" {

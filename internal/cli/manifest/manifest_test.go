@@ -39,7 +39,8 @@ func read(content io.Reader, visit func(*Object) error) error {
 
 func templates(text string) (all []Template, err error) {
 	err = read(strings.NewReader(text), func(o *Object) error {
-		found, err := o.Templates()
+		w, err := o.Workload()
+		found := w.Templates
 		all = append(all, found...)
 		return err
 	})
@@ -149,7 +150,9 @@ func TestReplicas(t *testing.T) {
 		{"LeaderWorkerSet", "{replicas: 3, leaderWorkerTemplate: {size: 4, leaderTemplate: POD, workerTemplate: POD}}", []int{3, 9}},
 		{"LeaderWorkerSet", "{replicas: 3, leaderWorkerTemplate: {size: 4, workerTemplate: POD}}", []int{12}},
 		{"PyTorchJob", "{pytorchReplicaSpecs: {Master: {template: POD}, Worker: {replicas: 7, template: POD}}}", []int{1, 7}},
-		{"RayCluster", "{workerGroupSpecs: [{replicas: 2, numOfHosts: 4, template: POD}]}", []int{8}},
+		{"RayCluster", "{headGroupSpec: {template: POD}, workerGroupSpecs: [{groupName: a, replicas: 2, numOfHosts: 4, template: POD}]}", []int{1, 8}},
+		{"RayCluster", "{workerGroupSpecs: [{groupName: a, minReplicas: 6, template: POD}, {groupName: b, replicas: 9, maxReplicas: 2, template: POD}]}", []int{6, 2}},
+		{"RayCluster", "{workerGroupSpecs: [{groupName: a, template: POD}, {groupName: b, replicas: 2, suspend: true, template: POD}]}", []int{0, 0}},
 	} {
 		t.Run(tc.kind, func(t *testing.T) {
 			var got []int

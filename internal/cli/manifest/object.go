@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/numafit/numafit/internal/input/quantity"
 	"github.com/numafit/numafit/internal/input/textfile"
@@ -21,7 +22,8 @@ const maxListDepth = 4
 // Object is one Kubernetes object of a file, not yet decoded. It is valid only
 // while it is being visited, since its memory is then used again.
 type Object struct {
-	Kind, Namespace, Name string
+	// APIVersion is empty in the items of some lists.
+	APIVersion, Kind, Namespace, Name string
 
 	file *file
 	// stored is set for an object that comes from an API server.
@@ -30,6 +32,11 @@ type Object struct {
 	// position counts the file's objects from 1.
 	position int
 }
+
+// InGroup tells whether the object may be of an API group. Kinds of one name can be in several.
+func (o *Object) InGroup(group string) bool { return o.APIVersion == "" || o.group() == group }
+
+func (o *Object) group() string { return schema.FromAPIVersionAndKind(o.APIVersion, o.Kind).Group }
 
 // Errorf returns an error that names the file and the object.
 func (o *Object) Errorf(format string, args ...any) error {
@@ -51,8 +58,9 @@ func (o *Object) Decode(into any) error {
 
 // header is what all objects and lists have in common.
 type header struct {
-	Kind     string `json:"kind"`
-	Metadata struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Metadata   struct {
 		Namespace    string `json:"namespace"`
 		Name         string `json:"name"`
 		GenerateName string `json:"generateName"`
@@ -79,7 +87,7 @@ func readHeader(data []byte) (h header, err error) {
 func (f *file) add(data []byte, listKind string, depth int) error {
 	h, err := readHeader(data)
 	o := &Object{
-		Kind:      cmp.Or(h.Kind, strings.TrimSuffix(listKind, "List")),
+		APIVersion: h.APIVersion, Kind: cmp.Or(h.Kind, strings.TrimSuffix(listKind, "List")),
 		Namespace: h.Metadata.Namespace, Name: cmp.Or(h.Metadata.Name, h.Metadata.GenerateName),
 		file: f, stored: h.Metadata.UID != "", data: data, position: f.visited + 1,
 	}

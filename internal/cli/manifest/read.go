@@ -121,7 +121,7 @@ func (f *file) read(content io.Reader) error {
 	if len(whole) > maxInMemory {
 		return f.wrap(errYAMLTooLarge)
 	}
-	documents, err := textfile.Documents(whole)
+	documents, err := textfile.Manifests(whole)
 	if err != nil {
 		return f.wrap(err)
 	}

@@ -20,6 +20,8 @@ import (
 type Workload struct {
 	Kind, Namespace, Name string
 	Templates             []Template
+	// NotCounted says why the object may make other pods than its templates say, if it may.
+	NotCounted string
 	// KeepsOldPods is set for a Deployment whose rollout removes no old pod until
 	// a new one is ready.
 	KeepsOldPods bool
@@ -27,7 +29,8 @@ type Workload struct {
 	// number of pods, or 0 for all of them.
 	Gang *int
 
-	selector labels.Selector
+	selector   labels.Selector
+	nameLabels []string
 }
 
 // OnEachNode tells whether the workload wants one pod on each node, whatever its templates' Replicas.
@@ -41,9 +44,8 @@ func (w *Workload) Owns(pod *v1.Pod) bool {
 
 // Workload returns the object as a workload, which may have no templates.
 func (o *Object) Workload() (*Workload, error) {
-	templates, err := o.Templates()
-	w := &Workload{Kind: o.Kind, Namespace: o.Namespace, Name: o.Name, Templates: templates}
-	if err != nil || len(templates) == 0 {
+	w := &Workload{Kind: o.Kind, Namespace: o.Namespace, Name: o.Name}
+	if err := o.readTemplates(w); err != nil || len(w.Templates) == 0 {
 		return w, err
 	}
 
@@ -60,7 +62,7 @@ func (o *Object) Workload() (*Workload, error) {
 	if selector, err := metav1.LabelSelectorAsSelector(spec.Selector); err == nil && !selector.Empty() {
 		w.selector = selector
 	}
-	w.KeepsOldPods = o.Kind == "Deployment" && keepsOldPods(&spec.Strategy, templates[0].Replicas)
+	w.KeepsOldPods = o.Kind == "Deployment" && keepsOldPods(&spec.Strategy, w.Templates[0].Replicas)
 	if s := spec.Scheduling; o.Kind == "Job" && s != nil && s.SchedulingPolicy != nil && s.SchedulingPolicy.Gang != nil {
 		w.Gang = new(int(ptr.Deref(s.SchedulingPolicy.Gang.MinCount, 0)))
 	}
@@ -79,6 +81,7 @@ func keepsOldPods(s *appsv1.DeploymentStrategy, replicas int) bool {
 type copies struct {
 	n     int
 	fault error
+	ray   bool
 }
 
 // below returns the copies of one of an object's fields. Workloads nest the
@@ -96,6 +99,13 @@ func (c copies) below(object map[string]any, field string) copies {
 		return int(n)
 	}
 	factors := []int{count("replicas", 1), count("numOfHosts", 1), min(count("parallelism", 1), count("completions", math.MaxInt32))}
+	if c.ray && object["groupName"] != nil {
+		// KubeRay holds a worker group between its bounds.
+		factors[0] = min(max(count("replicas", 0), count("minReplicas", 0)), count("maxReplicas", math.MaxInt32))
+		if object["suspend"] == true {
+			factors[0] = 0
+		}
+	}
 	// The size of a LeaderWorkerSet's group includes its leader.
 	if field == "workerTemplate" {
 		size := count("size", 1)

@@ -35,24 +35,35 @@ type Template struct {
 	Warnings []error
 }
 
-// Templates returns the object itself if it is a Pod, or else its pod
+// readTemplates gives a workload the object itself if that is a Pod, or else its pod
 // templates. It finds them by their form, so custom resources work too: a field
 // whose name ends in "template", and which has spec.containers.
-func (o *Object) Templates() ([]Template, error) {
-	if o.Kind == "Pod" {
+func (o *Object) readTemplates(w *Workload) error {
+	if o.Kind == "Pod" && o.InGroup("") {
 		t, err := o.template("", o.data)
-		return []Template{t}, err
+		w.Templates = []Template{t}
+		return err
 	}
 	var tree any
 	if err := kjson.UnmarshalCaseSensitivePreserveInts(o.data, &tree); err != nil {
-		return nil, o.Errorf("%w", err)
+		return o.Errorf("%w", err)
 	}
-	templates, err := o.findTemplates(nil, tree, copies{n: 1})
-	workloads := []string{"CronJob", "DaemonSet", "Deployment", "Job", "PodTemplate", "ReplicaSet", "ReplicationController", "StatefulSet"}
-	if err == nil && len(templates) == 0 && slices.Contains(workloads, o.Kind) {
-		return nil, o.Errorf("it has no pod template with spec.containers")
+	k := o.kind()
+	if k == nil || !k.builds && !k.isRuntime {
+		var err error
+		w.Templates, err = o.findTemplates(nil, tree, copies{n: 1, ray: k != nil && k.group == rayGroup})
+		if err != nil {
+			return err
+		}
+		if k != nil && len(w.Templates) == 0 && o.Kind != "RayJob" { // That may use a cluster that exists.
+			return o.Errorf("it has no pod template with spec.containers")
+		}
 	}
-	return templates, err
+	if k != nil {
+		w.nameLabels = k.nameLabels
+	}
+	w.NotCounted = o.whyNotCounted(tree, len(w.Templates))
+	return nil
 }
 
 // findTemplates searches the JSON value at path, whose steps are ".name" or "[index]".

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -34,6 +35,13 @@ type batch struct {
 func (p *planner) queue(workloads []*manifest.Workload, drainedFrom string) error {
 	groups, pods, spreading := map[types.NamespacedName]*batch{}, 0, 0
 	for _, w := range workloads {
+		why := w.NotCounted
+		if drainedFrom != "" && placement.HasPersistentVolumes(w.Templates[0].Pod) {
+			why = "its volumes may tie it to " + drainedFrom + ", or rule other nodes out"
+		}
+		if why != "" {
+			p.notChecked = append(p.notChecked, fmt.Sprintf("%s %s: %s", w.Kind, strings.TrimPrefix(w.Namespace+"/"+w.Name, "/"), why))
+		}
 		for _, read := range w.Templates {
 			if read.ReplicasFault != nil {
 				return read.ReplicasFault

@@ -25,11 +25,13 @@ import (
 
 // Report is the answer of kubectl numa plan.
 type Report struct {
-	// Fits is set if Placed equals Wanted, and nothing is Rejected. Both count pods
+	// Fits is set if Placed equals Wanted, and nothing is Rejected or NotChecked. Both count pods
 	// over all workloads, those of drained nodes included.
 	Fits   bool `json:"fits"`
 	Wanted int  `json:"wanted"`
 	Placed int  `json:"placed"`
+	// NotChecked names the objects whose pods may differ from those placed, and says why.
+	NotChecked []string `json:"notChecked,omitempty"`
 	// Uncertain is set if Placed depends on the order of the workloads, or on how
 	// ties between nodes are broken.
 	Uncertain *Range     `json:"uncertain,omitempty"`
@@ -104,10 +106,11 @@ type planner struct {
 	sim     *placement.Simulator
 	devices *claims.Devices
 	// like is nil unless the request names a node to copy.
-	like      *placement.Node
-	templates []*template
-	batches   []*batch
-	budgets   budgets
+	like       *placement.Node
+	templates  []*template
+	batches    []*batch
+	budgets    budgets
+	notChecked []string
 }
 
 // New makes the plan.
@@ -205,12 +208,13 @@ func (p *planner) describe(r *Report, placer *placement.Placer, outcomes []outco
 		}
 	}
 	r.Wanted, r.Placed = totals(outcomes)
-	r.Fits = r.Placed == r.Wanted && len(r.Rejected) == 0
+	r.NotChecked = p.notChecked
+	r.Fits = r.Placed == r.Wanted && len(r.Rejected)+len(r.NotChecked) == 0
 
 	if placer.GaveUp() {
 		r.Notes = append(r.Notes, "The search for moves reached its work limit, so it may have missed some.")
 	} else if p.Moves && r.Placed < r.Wanted {
-		r.Notes = append(r.Notes, "No further moves were found. A pod can move only if it has a controller, its disruption budget allows it, and it has room elsewhere.")
+		r.Notes = append(r.Notes, "No further moves were found. A pod can move only if it has a controller, no higher priority, no gang and no persistent volume, its owner and its disruption budget allow it, and it has room elsewhere.")
 	}
 }
 

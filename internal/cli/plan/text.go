@@ -48,10 +48,16 @@ func (r *Report) printHeadline(p *term.Page) {
 		parts = append(parts, term.Count(len(r.Rejected), "running pod")+" no longer admitted")
 	}
 	summary := cmp.Or(strings.Join(parts, ", "), "no pod to place, and none rejected")
-	if r.Fits {
+	switch {
+	case r.Fits:
 		p.Linef("%s", p.Paint(zonebars.Green, "Fits: "+summary+"."))
-	} else {
+	case len(r.NotChecked) > 0:
+		p.Linef("%s", p.Paint(zonebars.Yellow, "Not all checked: "+summary+"."))
+	default:
 		p.Linef("%s", p.Paint(zonebars.Red, "Does not fit: "+summary+"."))
+	}
+	for _, object := range r.NotChecked {
+		p.Linef("  %s.", object)
 	}
 	if u := r.Uncertain; u != nil {
 		p.Linef("%s", p.Paint(zonebars.Yellow, fmt.Sprintf(

@@ -16,12 +16,20 @@ import (
 //
 // It refuses a YAML key that is set twice, and documents that would take far
 // more time or memory to use than their size suggests.
-func Documents(text []byte) ([]json.RawMessage, error) { return parse(text, guard{}) }
+func Documents(text []byte) ([]json.RawMessage, error) {
+	return parse(text, guard{mayRepeat: func(string) bool { return false }})
+}
+
+// Manifests is Documents for Kubernetes objects. As for kubectl, the last of two equal keys
+// counts. A second kind is still refused, since a missing --- would lose an object.
+func Manifests(text []byte) ([]json.RawMessage, error) {
+	return parse(text, guard{mayRepeat: func(key string) bool { return key != "apiVersion" && key != "kind" }})
+}
 
 // LenientDocuments is Documents for a file whose own reader, such as the kubelet
 // or nfd-master, takes the last of two equal keys.
 func LenientDocuments(text []byte) ([]json.RawMessage, error) {
-	return parse(text, guard{allowRepeatedKeys: true})
+	return parse(text, guard{mayRepeat: func(string) bool { return true }})
 }
 
 // LenientDocument is LenientDocuments for a file that may hold only one. It returns

@@ -32,8 +32,8 @@ var errTooDeep = fmt.Errorf("nested more than %d levels deep", maxDepth)
 // and of two equal keys it silently keeps the last. The YAML library's strict mode
 // is no help, since it also refuses a key that overrides one merged in with <<.
 type guard struct {
-	allowRepeatedKeys bool
-	budget            int
+	mayRepeat func(key string) bool
+	budget    int
 }
 
 // check inspects the text's syntax tree, in which aliases are only pointers.
@@ -134,7 +134,7 @@ func (g *guard) checkKeys(mapping *yaml.Node) error {
 		if len(key.Content) > 0 {
 			return fmt.Errorf("line %d: a key is not plain text; is this a template that has not been rendered?", lineOf(key))
 		}
-		if first, twice := lines[key.Value]; twice && key.Tag != "!!merge" && !g.allowRepeatedKeys {
+		if first, twice := lines[key.Value]; twice && key.Tag != "!!merge" && !g.mayRepeat(key.Value) {
 			hint := ""
 			if key.Value == "apiVersion" || key.Value == "kind" {
 				hint = "; put a line of --- between documents"
