@@ -143,8 +143,11 @@ func TestEveryPanelShowsWhatItsTitleSays(t *testing.T) {
 	}
 	h.WaitRejected(h.Create(pods.Pinned("observed", 4, onGPUs, pods.Scheduler("observing"))))
 	h.WaitUnschedulable(h.Create(pods.New("waiting", trainer)))
+	h.WaitRunning(h.Create(pods.New("unpinned", pods.App("app"), pods.Burstable(), pods.OnNode(spare.Name), pods.Annotation("numafit.io/alignment", "restricted"))))
 
 	want := map[string]string{
+		"Running pods that are not aligned": "not_pinned=1; split=0; unknown_annotation=0",
+
 		"Whole zones free":       "Whole zones free=2",
 		"Stranded":               "cpu=4; example.com/gpu=1",
 		"Waiting pods":           "Waiting pods=1",
