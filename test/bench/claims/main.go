@@ -24,6 +24,7 @@ import (
 
 var (
 	bin        = flag.String("bin", "bin", "the folder with the built commands")
+	nodeCount  = flag.Int("nodes", 8, "the number of nodes")
 	podCount   = flag.Int("pods", 200, "the pods that come and go in each run")
 	seed       = flag.Uint64("seed", 1, "the seed of the stream of pods")
 	only       = flag.String("workloads", "", "the workloads to run, by name and separated by commas; all if empty")
@@ -33,10 +34,7 @@ var (
 const (
 	stock = "stock"
 
-	nodeCount   = 8
 	gpusPerZone = 4
-	// load is the number of GPUs that pods ask for at any time: 70% of all.
-	load = nodeCount * 2 * gpusPerZone * 70 / 100
 )
 
 func main() {
@@ -103,7 +101,7 @@ func (c *cluster) populate(ctx context.Context) error {
 			return err
 		}
 	}
-	for i := range nodeCount {
+	for i := range *nodeCount {
 		spec := sandbox.NodeSpec{Name: fmt.Sprint("node-", i), AdmitDelay: 20 * time.Millisecond, StopDelay: 20 * time.Millisecond}
 		spec.Machine, spec.Config = kubelet.Simple(30, 32)
 		spec.Machine.PCI = claims.GPU.PCI(gpusPerZone, gpusPerZone)

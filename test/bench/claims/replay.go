@@ -56,6 +56,8 @@ func (c *cluster) replay(ctx context.Context, w workload, alignment string) (t t
 		return t, err
 	}
 
+	// load is the number of GPUs that pods ask for at any time: 70% of all.
+	load := *nodeCount * 2 * gpusPerZone * 70 / 100
 	random := rand.New(rand.NewPCG(*seed, 0))
 	var present []member
 	for created, asked, next := 0, 0, 1; t.total() < *podCount; {

@@ -69,7 +69,7 @@ func TestClaims(t *testing.T) {
 		aBurstOnAPausedNodeIsAligned, aLaterPodCannotSpoilAStrictOne, aNewSchedulerKeepsThePromise,
 
 		preemptionFreesTheZoneOfTheDevice, preemptionEvictsNobodyInVain, theDefaultEvictsNobodyForAlignment,
-		aNomineesOwnProfileDecides,
+		aNomineesOwnProfileDecides, anUnpinnedPodEvictsOnlyForRoom,
 
 		claimsArePackedOntoWholeNodes, aShortNodeDoesNotStopAStrictPod, aSelectorMayNameASlicesNode)
 }

@@ -63,3 +63,18 @@ func aNomineesOwnProfileDecides(c *cluster) {
 	n.Resume()
 	c.lands(urgent, inZone0)
 }
+
+func anUnpinnedPodEvictsOnlyForRoom(c *cluster) {
+	n := c.node(harness.Zones(4, 4), gpus(1, 1))
+	low := c.occupy(n, 4)
+	large := func(name string, options ...pods.Option) *v1.Pod {
+		return pods.Pinned(name, 6, append(options, pods.Burstable(), high)...)
+	}
+	c.remove(c.waits(large("too-wide", c.withGPUs(2), annotated), "preemption: "))
+	c.spares(low)
+	for _, mode := range []pods.Option{prefer, annotated} {
+		c.remove(c.lands(c.create(large(c.unique("pod"), c.withGPUs(1), mode)), "cpus [] devices [1]"))
+		c.WaitGone(low)
+		low = c.occupy(n, 4)
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -137,6 +138,21 @@ func TestOddDevicesAndZones(t *testing.T) {
 	if zones := f.object().Zones; len(zones) != 2 {
 		t.Errorf("got %d zones, want 2", len(zones))
 	}
+}
+
+func TestAPCIDeviceThatComesLaterIsPublished(t *testing.T) {
+	f := setUp(t, withMemory())
+	later, sysfs := f.node.Machine, t.TempDir()
+	later.PCI = []kubelet.PCIDevice{{Address: "0000:9a:00.1", Root: "pci0000:97", Zone: 1}}
+	f.start("-pci-sysfs="+sysfs, "-sleep-interval=50ms")
+	f.waitReported(f.run(pods.Pinned("a", 2)))
+	f.Must(os.CopyFS(sysfs, later.Sysfs()))
+	f.Eventually(func() error {
+		if got := fmt.Sprint(f.object().Zones[1].Attributes); !strings.Contains(got, "roots=0000:97 addresses=0000:9a:00.1") {
+			return fmt.Errorf("zone 1 has the attributes %s", got)
+		}
+		return nil
+	})
 }
 
 func TestWithoutCheckpointsItSaysWhatItLoses(t *testing.T) {
