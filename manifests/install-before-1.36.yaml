@@ -811,6 +811,8 @@ spec:
             - --config=/etc/numafit/config.yaml
             # The lease follows the pod, since a tool such as kustomize would not change a namespace in the config.
             - --leader-elect-resource-namespace=$(KUBERNETES_NAMESPACE)
+            # Pods are woken by events. At the stock five minutes, retrying a long queue keeps a core busy.
+            - --pod-max-in-unschedulable-pods-duration=1h
           env:
             - name: KUBERNETES_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}

@@ -116,6 +116,9 @@ func (d *releaseDelay) apply(nodes []*v1.Node, holds map[string]placement.HoldRe
 	next := releaseDelay{}
 	for _, node := range nodes {
 		last := placement.HoldOf(node)
+		if last != nil && last.Reason == placement.HoldNeeded && holds[node.Name] == placement.HoldWorkLimit {
+			holds[node.Name] = last.Reason // The limit falls elsewhere in each pass, and each change is a write.
+		}
 		if last == nil || holds[node.Name] != "" {
 			continue
 		}

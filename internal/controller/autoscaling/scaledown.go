@@ -12,8 +12,12 @@ import (
 	"github.com/numafit/numafit/internal/placement"
 )
 
-// maxChecks bounds one pass: so many times a pod is tried on a node.
-const maxChecks = 2_000_000
+const (
+	// maxChecks ends the search for further nodes to release: so many times a pod has been tried on a node.
+	maxChecks = 500_000
+	// compared is how many nodes a pod chooses among, if one of them takes it.
+	compared = 32
+)
 
 // scaleDown finds the nodes that can go together.
 type scaleDown struct {
@@ -86,7 +90,8 @@ func chooseHolds(c cluster) map[string]placement.HoldReason {
 		holds[name] = placement.HoldNoTopology
 	}
 
-	// 2. The pods of the nodes that go have the first claim on the room.
+	// 2. The pods of the nodes that go have the first claim on the room. All pods try the fullest nodes first.
+	slices.SortStableFunc(d.stay, func(a, b *node) int { return cmp.Compare(a.Left[v1.ResourceCPU], b.Left[v1.ResourceCPU]) })
 	reserved := changes{}
 	for _, g := range going {
 		d.place(reserved, g.movers)
@@ -176,26 +181,35 @@ func (d *scaleDown) fitInEitherOrder(reserved changes, released []candidate) boo
 	return d.place(gone, movers)
 }
 
-// place puts pods on the nodes that stay, as the scheduler would. It tells whether all those at risk found room.
+// place puts pods on the nodes that stay. It tells whether all those at risk found room.
 func (d *scaleDown) place(c changes, movers []*mover) bool {
 	for _, m := range movers {
-		if m.fits == nil {
-			m.fits = slices.DeleteFunc(append([]*node{}, d.stay...), func(n *node) bool { return !n.counts || !m.Fits(n.Node) })
-			d.checks += len(d.stay)
-		}
-		left := slices.DeleteFunc(slices.Clone(m.fits), func(n *node) bool { return c.state(n) == nil })
-		placer := placement.Placer{Scorer: d.scorer, Pack: true}
-		for _, n := range left {
-			placer.Nodes = append(placer.Nodes, c.state(n))
-		}
-		d.checks += len(left)
-		if spots := placer.Place(m.Pod, 1); len(spots) > 0 {
-			c[left[spots[0].Node]] = placer.Nodes[spots[0].Node]
-		} else if m.atRisk {
+		if !d.placeOne(c, m) && m.atRisk {
 			return false
 		}
 	}
 	return true
+}
+
+// placeOne packs, as the scheduler does.
+func (d *scaleDown) placeOne(c changes, m *mover) bool {
+	if m.fits == nil {
+		m.fits = slices.DeleteFunc(append([]*node{}, d.stay...), func(n *node) bool { return !n.counts || !m.Fits(n.Node) })
+		d.checks += len(d.stay)
+	}
+	for some := range slices.Chunk(m.fits, compared) {
+		some = slices.DeleteFunc(slices.Clone(some), func(n *node) bool { return c.state(n) == nil })
+		placer := placement.Placer{Scorer: d.scorer, Pack: true}
+		for _, n := range some {
+			placer.Nodes = append(placer.Nodes, c.state(n))
+		}
+		d.checks += len(some)
+		if spots := placer.Place(m.Pod, 1); len(spots) > 0 {
+			c[some[spots[0].Node]] = placer.Nodes[spots[0].Node]
+			return true
+		}
+	}
+	return false
 }
 
 // unreadable names the nodes whose zones are unknown, though the scheduler has put a pinned pod there.

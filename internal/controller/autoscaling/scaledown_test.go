@@ -2,6 +2,7 @@ package autoscaling
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"os"
@@ -224,5 +225,38 @@ func TestAReleaseWaitsAMinuteAndLeavesOthersAnnotations(t *testing.T) {
 	step(time.Minute, "needed - -")
 	if first.object.Annotations[keepKeys[0]] != "true" || first.object.Annotations[keepKeys[1]] != "true" || !maps.Equal(second.object.Annotations, theirs) {
 		t.Errorf("the annotations are %v and %v", first.object.Annotations, second.object.Annotations)
+	}
+}
+
+// BenchmarkChooseHolds has nodes of 30 pods, ten of them pinned, in a pool that is full and in one that is half empty.
+func BenchmarkChooseHolds(b *testing.B) {
+	for _, zone := range []int{24, 48} {
+		for _, nodes := range []int{500, 5000} {
+			w := newWorld(b)
+			m := w.addNode(zones("pool", zone, zone), 8, 8, 4, 4, 4, 4, 4, 2, 2, 2)
+			for range 20 {
+				w.run(m, 0, pods.Burstable())
+			}
+			one := w.watch()
+			var c cluster
+			for i := range nodes {
+				object, topology := *one.nodes[0], one.topologies[0]
+				object.Name = fmt.Sprint("node-", i)
+				topology.Node = object.Name
+				c.nodes, c.topologies = append(c.nodes, &object), append(c.topologies, topology)
+				for _, pod := range one.pods {
+					copied := *pod
+					copied.node, copied.name = object.Name, pod.name+object.Name
+					c.pods = append(c.pods, &copied)
+				}
+			}
+			b.Run(fmt.Sprintf("%d nodes with zones of %d CPUs", nodes, zone), func(b *testing.B) {
+				var holds map[string]placement.HoldReason
+				for b.Loop() {
+					holds = chooseHolds(c)
+				}
+				b.ReportMetric(float64(nodes-len(holds)), "released")
+			})
+		}
 	}
 }

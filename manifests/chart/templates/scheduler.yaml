@@ -59,6 +59,8 @@ spec:
             # The lease follows the pod, since a tool such as kustomize would not change a namespace in the config.
             - --leader-elect-resource-namespace=$(KUBERNETES_NAMESPACE)
             {{- end }}
+            # Pods are woken by events. At the stock five minutes, retrying a long queue keeps a core busy.
+            - --pod-max-in-unschedulable-pods-duration=1h
             {{- range .Values.scheduler.extraArgs }}
             - {{ toJson . }}
             {{- end }}
