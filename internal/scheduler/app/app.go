@@ -71,7 +71,7 @@ func run(cmd *cobra.Command, o *options.Options, follow stock.Option) (err error
 	utilfeature.DefaultMutableFeatureGate.AddMetrics()
 	o.ComponentGlobalsRegistry.AddMetrics()
 
-	factory.Shortcut(scheduler)
+	factory.Shortcut(scheduler, config.ComponentConfig.PercentageOfNodesToScore)
 	// Only the leader asks its queue for work, and it does so at once.
 	next := scheduler.NextEntity
 	scheduler.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {

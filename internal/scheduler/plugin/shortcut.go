@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 
 	v1 "k8s.io/api/core/v1"
@@ -8,13 +9,15 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/utils/ptr"
 
 	"github.com/numafit/numafit/internal/fit/score"
 )
 
 // Shortcut has a scheduler try the best nodes of the whole cluster first, in place of filtering and scoring
 // a sample. Every filter still runs on the node that is chosen. If there is none, the same attempt takes the full path.
-func (f *Factory) Shortcut(s *scheduler.Scheduler) {
+// percentage is the configuration's percentageOfNodesToScore.
+func (f *Factory) Shortcut(s *scheduler.Scheduler, percentage *int32) {
 	if f.common == nil || len(s.Extenders) > 0 {
 		return
 	}
@@ -28,7 +31,7 @@ func (f *Factory) Shortcut(s *scheduler.Scheduler) {
 		done := preFiltered{Framework: profile}
 		done.result, done.status, done.plugins = profile.RunPreFilterPlugins(ctx, state, info.Pod)
 		if done.status.IsSuccess() && done.result.AllNodes() {
-			if node, tried := p.bestNode(ctx, state); node != nil {
+			if node, tried := p.bestNode(ctx, state, ptr.Deref(cmp.Or(profile.PercentageOfNodesToScore(), percentage), 0) == 0); node != nil {
 				return scheduler.ScheduleResult{SuggestedHost: node.Node().Name, EvaluatedNodes: tried, FeasibleNodes: 1}, nil
 			}
 		}
@@ -36,12 +39,12 @@ func (f *Factory) Shortcut(s *scheduler.Scheduler) {
 	}
 }
 
-func (p *plugin) bestNode(ctx context.Context, state fwk.CycleState) (best fwk.NodeInfo, tried int) {
+func (p *plugin) bestNode(ctx context.Context, state fwk.CycleState, maySample bool) (best fwk.NodeInfo, tried int) {
 	c := cycleOf(state)
 	if c.member.Preempts() {
 		return nil, 0 // The views still have its victims.
 	}
-	best = p.beginRanking(c).Best(func(node fwk.NodeInfo) (score.Rank, bool) {
+	best = p.beginRanking(c).Best(maySample, func(node fwk.NodeInfo) (score.Rank, bool) {
 		tried++
 		if !p.handle.RunFilterPluginsWithNominatedPods(ctx, state, c.pod, node).IsSuccess() {
 			return 0, false

@@ -29,6 +29,9 @@ const (
 	// maxLookAhead is for how many nodes a pod may rank below their lists' word, before it takes the full path.
 	maxLookAhead = 32
 
+	// minSample is the framework's: it scores every node of a cluster up to that size.
+	minSample = 100
+
 	// noRoom is below every rank.
 	noRoom score.Rank = -1
 )
@@ -38,6 +41,9 @@ type shortlists struct {
 	lists *lru.Cache
 	// debt is the work that attempts have yet to pay for, in ranks.
 	debt int
+	// sampled is used again for each sample, and the next one starts at the row nextSample.
+	sampled    list
+	nextSample int
 }
 
 // kind is all that byResources and a node's verdict depend on.
@@ -58,13 +64,22 @@ type list struct {
 
 // Best returns the node that ranks highest in the whole cluster, of those that try passes.
 // try returns a node's rank, which may be lower than the list has it. The result is nil if the
-// pod has to take the full path: it has preferences, its kind is new, or no node has passed.
-func (p *Pod) Best(try func(fwk.NodeInfo) (score.Rank, bool)) (best fwk.NodeInfo) {
+// pod has to take the full path: it has preferences, or no node has passed.
+//
+// For a pod whose kind is new, Best looks only at a sample, and only if maySample is set.
+func (p *Pod) Best(maySample bool, try func(fwk.NodeInfo) (score.Rank, bool)) (best fwk.NodeInfo) {
 	if !p.packs || len(p.Preferences) > 0 {
 		return nil
 	}
+	l := p.list()
+	if l == nil && maySample && len(p.Nodes) > minSample {
+		l = p.sample()
+	}
+	if l == nil {
+		return nil
+	}
 	bestRank, passed := noRoom, 0
-	for i, bound := range p.candidates() {
+	for i, bound := range p.candidates(l) {
 		if bound <= bestRank {
 			break
 		}
@@ -86,8 +101,8 @@ func (p *Pod) Best(try func(fwk.NodeInfo) (score.Rank, bool)) (best fwk.NodeInfo
 }
 
 // candidates yields the index of each node that has room, with the most that it can rank, best first.
-func (p *Pod) candidates() iter.Seq2[int, score.Rank] {
-	l, rows := p.list(), p.cluster.rows
+func (p *Pod) candidates(l *list) iter.Seq2[int, score.Rank] {
+	rows := p.cluster.rows
 	bound := func(i int) score.Rank { return l.ranks[i] | score.Tainted(0) | p.crowded.rank(&rows[i]) }
 	return func(yield func(int, score.Rank) bool) {
 		// The first nearly always passes, and takes no sorting to find.
@@ -119,7 +134,7 @@ func (p *Pod) candidates() iter.Seq2[int, score.Rank] {
 	}
 }
 
-// list returns the ranks for the pod's kind, brought up to date, or an empty list.
+// list returns the ranks for the pod's kind, brought up to date, or nil.
 func (p *Pod) list() *list {
 	c := p.cluster
 	c.debt = max(c.debt-ranksPerAttempt, 0)
@@ -130,30 +145,51 @@ func (p *Pod) list() *list {
 		c.lists.Add(k, &list{})
 	}
 	if !recurs || c.debt > maxSaved*len(c.rows) {
-		return &list{}
+		return nil
 	}
 	if len(l.ranks) != len(c.rows) {
 		l.ranks, l.versions = make([]score.Rank, len(c.rows)), make([]uint32, len(c.rows))
 	}
-	// The attempt's budget is kept for the nodes that are tried.
-	q := p.Question
-	q.Quick, q.Budget = true, orders.FreeOnly()
 	for i, version := range c.versions {
 		if l.versions[i] != version {
 			c.debt++
-			l.ranks[i], l.versions[i] = p.rankForList(q, &c.rows[i], version)
+			l.ranks[i], l.versions[i] = p.rankForList(&c.rows[i], version)
 		}
 	}
 	return l
 }
 
+// sample ranks as many nodes with room as the framework would score, at a fraction of its cost.
+func (p *Pod) sample() *list {
+	c, size := p.cluster, len(p.Nodes)
+	ranks := slices.Grow(c.sampled.ranks[:0], size)[:size]
+	wanted, start := max(size*max(50-size/125, 5)/100, minSample), c.nextSample
+	for n := range size {
+		i := (start + n) % size
+		ranks[i] = noRoom
+		if wanted > 0 {
+			ranks[i], _ = p.rankForList(&c.rows[i], 0)
+			c.nextSample = i + 1
+		}
+		if ranks[i] != noRoom {
+			wanted--
+		}
+	}
+	c.sampled.ranks = ranks
+	return &c.sampled
+}
+
+// freeOnly keeps the attempt's budget for the nodes that are tried.
+var freeOnly = orders.FreeOnly()
+
 // rankForList returns the version 0 if the rank holds only for this attempt.
-func (p *Pod) rankForList(q fit.Question, r *row, version uint32) (score.Rank, uint32) {
+func (p *Pod) rankForList(r *row, version uint32) (score.Rank, uint32) {
 	if !r.mayHold(p) {
 		return noRoom, version
 	}
 	verdict := &fit.Verdict{}
-	if q.Signature != nil {
+	if q := p.Question; q.Signature != nil {
+		q.Quick, q.Budget = true, freeOnly
 		verdict = p.cluster.View(r.name).Check(q)
 	}
 	switch {

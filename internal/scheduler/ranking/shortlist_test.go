@@ -139,7 +139,7 @@ func TestTheShortListFindsWhatAFullSearchDoes(t *testing.T) {
 			}
 
 			p, try := w.begin(w.Cluster, pod, cordoned)
-			best, recurs := p.Best(try), seen[p.Question.Signature]
+			best, recurs := p.Best(true, try), seen[p.Question.Signature]
 			seen[p.Question.Signature] = true
 			if best == nil {
 				if none++; recurs && want != noRoom {
@@ -162,5 +162,29 @@ func TestTheShortListFindsWhatAFullSearchDoes(t *testing.T) {
 	}
 	if found < 500 || none < 50 {
 		t.Errorf("%d pods found a node and %d none, which tests too little of either", found, none)
+	}
+}
+
+func TestASampleGoesOnUntilItFindsRoom(t *testing.T) {
+	w := newWorld(t, 0)
+	for range 3 * minSample {
+		w.addNode()
+	}
+	// Each size is a new kind, and more than half of the nodes lack a zone for it.
+	for cpus := 9; cpus <= 16; cpus++ {
+		p, try := w.begin(w.Cluster, pods.New("new", pods.App("app", pods.CPU(cpus), pods.GPUs(4))), nil)
+		want := noRoom
+		for _, info := range w.infos {
+			if rank, passes := try(info); passes {
+				want = max(want, rank)
+			}
+		}
+		best := p.Best(true, try)
+		if best == nil {
+			t.Fatalf("no node for %d CPUs", cpus)
+		}
+		if got, _ := try(best); got != want {
+			t.Errorf("the node for %d CPUs ranks %x, and the best one %x", cpus, got, want)
+		}
 	}
 }

@@ -132,6 +132,10 @@ func (c *cluster) create(ctx context.Context, s *shape, schedulerName string, on
 	p.Name, p.Spec.SchedulerName = fmt.Sprintf("pod-%07d", c.serial.Add(1)), schedulerName
 	if on != nil {
 		p.Spec.NodeName = on.name
+		// The stock spreading tests the labels of every pod in a replica's namespace, and no cluster has only one.
+		if _, isStandIn := c.server.(*standIn); isStandIn && schedulerName == v1.DefaultSchedulerName {
+			p.Namespace = "others"
+		}
 	} else {
 		c.mu.Lock()
 		c.pending[p.Name] = p
