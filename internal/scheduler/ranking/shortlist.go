@@ -6,7 +6,12 @@ import (
 	"iter"
 	"slices"
 
+	v1 "k8s.io/api/core/v1"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/helper"
 	"k8s.io/utils/lru"
 
 	"github.com/numafit/numafit/internal/fit"
@@ -164,10 +169,19 @@ func (p *Pod) sample() *list {
 	c, size := p.cluster, len(p.Nodes)
 	ranks := slices.Grow(c.sampled.ranks[:0], size)[:size]
 	wanted, start := max(size*max(50-size/125, 5)/100, minSample), c.nextSample
+	// A pod that selects a small pool would otherwise get a sample with few of its nodes.
+	affinity := nodeaffinity.GetRequiredNodeAffinity(p.Pod)
+	mayUse := func(node *v1.Node) bool {
+		if matches, _ := affinity.Match(node); !matches {
+			return false
+		}
+		_, tainted := corev1helpers.FindMatchingUntoleratedTaint(klog.Background(), node.Spec.Taints, p.Pod.Spec.Tolerations, helper.DoNotScheduleTaintsFilterFunc(), true)
+		return !tainted
+	}
 	for n := range size {
 		i := (start + n) % size
 		ranks[i] = noRoom
-		if wanted > 0 {
+		if wanted > 0 && mayUse(p.Nodes[i].Node()) {
 			ranks[i], _ = p.rankForList(&c.rows[i], 0)
 			c.nextSample = i + 1
 		}

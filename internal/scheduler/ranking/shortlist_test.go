@@ -188,3 +188,16 @@ func TestASampleGoesOnUntilItFindsRoom(t *testing.T) {
 		}
 	}
 }
+
+func TestASampleHasOnlyTheNodesThatThePodSelects(t *testing.T) {
+	w := newWorld(t, 0)
+	for range 3 * minSample {
+		w.addNode()
+	}
+	last := w.infos[len(w.infos)-1]
+	last.Node().Labels["pool"] = "small"
+	p, try := w.begin(w.Cluster, pods.Pinned("new", 1, pods.Selecting("pool", "small")), nil)
+	if best := p.Best(true, try); best != last {
+		t.Errorf("the pod goes to %v, want %s", best, last.Node().Name)
+	}
+}
