@@ -11,6 +11,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/yaml"
 
 	"github.com/numafit/numafit/internal/sandbox"
 	"github.com/numafit/numafit/internal/sandbox/pods"
@@ -88,4 +91,46 @@ func TestAPoolShrinksOnlyAsFarAsItsZonesAllow(t *testing.T) {
 	c.WaitRunning(c.Create(pods.Pinned("replacement", 4, in(p))))
 	c.WaitMetric(controller, 2, "numafit_controller_held_nodes")
 	c.WaitMetric(controller, 0, "numafit_controller_hold_failures_total")
+}
+
+func TestADriftedNodeIsReleased(t *testing.T) {
+	t.Parallel()
+	c := newCluster(harness.Own(t, sandbox.Options{}), autoscaler.Karpenter)
+	create := func(resource schema.GroupVersionResource, text string) {
+		object := &unstructured.Unstructured{}
+		c.Must(yaml.Unmarshal([]byte(text), &object.Object))
+		c.Eventually(func() error {
+			_, err := c.Dynamic.Resource(resource).Create(t.Context(), object, metav1.CreateOptions{})
+			return err
+		})
+	}
+	create(schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}, `
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: nodeclaims.karpenter.sh}
+spec:
+  group: karpenter.sh
+  scope: Cluster
+  names: {plural: nodeclaims, kind: NodeClaim}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]`)
+
+	spec := harness.Zones(4)
+	spec.Edit = func(node *v1.Node) {
+		node.Spec.ProviderID, node.Labels["karpenter.sh/nodepool"] = "cloud://"+node.Name, "pool"
+	}
+	for _, drifted := range []string{"True", "False"} {
+		node := c.AddNode(spec)
+		c.StartUpdater(node)
+		c.WaitRunning(c.Create(pods.Pinned("on-"+node.Name, 4, pods.OnNode(node.Name))))
+		c.WaitReported(node)
+		create(schema.GroupVersionResource{Group: "karpenter.sh", Version: "v1", Resource: "nodeclaims"}, fmt.Sprintf(`
+apiVersion: karpenter.sh/v1
+kind: NodeClaim
+metadata: {name: %[1]s}
+status: {nodeName: %[1]s, conditions: [{type: Drifted, status: %[2]q, lastTransitionTime: "2026-01-01T00:00:00Z"}]}`, node.Name, drifted))
+	}
+
+	// The first pass may come before the NodeClaims, and hold both nodes for a minute.
+	c.Timeout = 3 * time.Minute
+	c.WaitMetric(c.startController("-controllers=hold"), 1, "numafit_controller_held_nodes")
 }
