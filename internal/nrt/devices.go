@@ -68,7 +68,7 @@ func (e *encoder) formatPools(pools []pool) string {
 // the pool's devices, because it must align the resource and no device is on a real zone.
 func (e *encoder) cannotBeAligned(p pool, all []pool) bool {
 	policy := numa.Policy(e.policy())
-	return p.Topology == numa.UnknownZone && (policy == numa.PolicyRestricted || policy == numa.PolicySingleNUMANode) &&
+	return p.Topology == numa.UnknownZone && policy.Strict() &&
 		!slices.ContainsFunc(all, func(other pool) bool { return other.Resource == p.Resource && other.Zones != 0 })
 }
 

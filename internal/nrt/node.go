@@ -112,7 +112,7 @@ func servedByDRA(m *numa.Machine, allocatable v1.ResourceList) (names []string) 
 // and the machine has none: the updater started after their plugin had gone. It
 // returns none if the topology policy rejects no pods.
 func unseenDevices(m *numa.Machine, status *v1.NodeStatus) (names []string) {
-	if policy := m.Settings().Policy; policy != numa.PolicyRestricted && policy != numa.PolicySingleNUMANode || len(status.Allocatable) == 0 {
+	if !m.Settings().Policy.Strict() || len(status.Allocatable) == 0 {
 		return nil
 	}
 	for name, capacity := range status.Capacity {

@@ -63,7 +63,7 @@ type ClaimAudit struct {
 	Located, Unread bool
 }
 
-// AuditOf judges a pod that is bound to the node of the view.
+// AuditOf audits a pod that is bound to the node of the view.
 func AuditOf(pod *v1.Pod, view *fit.NodeView, claims ClaimAuditor) Audit {
 	if view.Snapshot == nil {
 		return Audit{}

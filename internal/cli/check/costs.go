@@ -125,11 +125,6 @@ func (p *pool) usersWith(test func(*numa.Demand) bool) []*user {
 	return slices.DeleteFunc(slices.Clone(p.users), func(u *user) bool { return !test(u.demand) })
 }
 
-func (p *pool) isStrict() bool {
-	policy := p.machine.Settings().Policy
-	return policy == numa.PolicyRestricted || policy == numa.PolicySingleNUMANode
-}
-
 func asksFor(d *numa.Demand, test func(numa.Resource) bool) bool {
 	return slices.ContainsFunc(d.Resources, test)
 }
@@ -140,7 +135,7 @@ func isCPU(r numa.Resource) bool { return r.Kind == numa.KindCPU }
 // Memory is missed only by pods with hugepages: for the rest the kernel prefers the zone of their CPUs.
 func (p *pool) managersOff(c *cost) {
 	s := p.machine.Settings()
-	if !p.isStrict() {
+	if !s.Policy.Strict() {
 		return
 	}
 	withCPUs := p.usersWith(func(d *numa.Demand) bool { return !s.StaticCPU && asksFor(d, isCPU) })
@@ -233,7 +228,7 @@ func (p *pool) daemonSetMemory(c *cost) {
 // and the kinds that pods want together although no zone has both.
 func (p *pool) unalignableDevices(c *cost) {
 	m, spec := p.machine, p.machine.Spec()
-	if !p.isStrict() {
+	if !spec.Settings.Policy.Strict() {
 		return
 	}
 	var withCPUs numa.Mask

@@ -70,8 +70,8 @@ func (o *Object) kind() *kind {
 var podHints = []string{"containers", "image", "imageName", "instances", "limits", "replicas", "requests", "template"}
 
 // whyNotCounted returns "" if the object's pods are exactly those of its templates.
-func (o *Object) whyNotCounted(tree any, templates int) string {
-	switch k := o.kind(); {
+func (o *Object) whyNotCounted(k *kind, tree any, templates int) string {
+	switch {
 	case k != nil && k.builds:
 		return "its controller builds the pods"
 	case k != nil:

@@ -62,7 +62,7 @@ func (o *Object) readTemplates(w *Workload) error {
 	if k != nil {
 		w.nameLabels = k.nameLabels
 	}
-	w.NotCounted = o.whyNotCounted(tree, len(w.Templates))
+	w.NotCounted = o.whyNotCounted(k, tree, len(w.Templates))
 	return nil
 }
 

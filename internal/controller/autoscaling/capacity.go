@@ -9,7 +9,6 @@ import (
 
 	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/numafit/numafit/internal/controller/config"
@@ -20,8 +19,6 @@ const (
 	// period is the pause between two passes. With patience, it bounds the time from
 	// a pod's refusal to its placeholders.
 	period = 2 * time.Second
-	// passTimeout ends a pass whose requests hang. The next one goes on from there.
-	passTimeout = time.Minute
 	// retryAfter is the pause after a shape's placeholders could not be made.
 	retryAfter = 30 * time.Second
 	// cleanUpTimeout is for deleting the placeholders at exit.
@@ -51,15 +48,7 @@ type decision struct {
 // Start runs while this replica leads. It deletes the placeholders when it stops, since
 // there may be no next leader to keep their number right.
 func (c *controller) Start(ctx context.Context) error {
-	log := c.logger
-	wait.UntilWithContext(logr.NewContext(ctx, log), func(running context.Context) {
-		ctx, cancel := context.WithTimeout(running, passTimeout)
-		defer cancel()
-		if err := c.pass(ctx); err != nil && running.Err() == nil {
-			failures.Inc()
-			log.Error(err, "Keeping the placeholders up to date")
-		}
-	}, period)
+	runPasses(logr.NewContext(ctx, c.logger), period, c.pass, failures, "Keeping the placeholders up to date")
 
 	if c.noPublish {
 		return nil
@@ -67,7 +56,7 @@ func (c *controller) Start(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 	defer cancel()
 	if err := c.placeholders.removeAll(ctx); err != nil {
-		log.Error(err, "Deleting the placeholders; they go with their ConfigMap, or when the controller next runs")
+		c.logger.Error(err, "Deleting the placeholders; they go with their ConfigMap, or when the controller next runs")
 	}
 	return nil
 }

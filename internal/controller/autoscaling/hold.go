@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/wait"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 
@@ -53,14 +52,7 @@ type holder struct {
 
 // Start runs while this replica leads. The holds outlast it, so that a restart loses no node.
 func (h *holder) Start(ctx context.Context) error {
-	wait.UntilWithContext(logr.NewContext(ctx, h.logger), func(running context.Context) {
-		ctx, cancel := context.WithTimeout(running, passTimeout)
-		defer cancel()
-		if err := h.pass(ctx); err != nil && running.Err() == nil {
-			holdFailures.Inc()
-			h.logger.Error(err, "Keeping the holds up to date")
-		}
-	}, holdPeriod)
+	runPasses(logr.NewContext(ctx, h.logger), holdPeriod, h.pass, holdFailures, "Keeping the holds up to date")
 	return nil
 }
 

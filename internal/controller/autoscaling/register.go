@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/util/wait"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
@@ -55,6 +57,21 @@ func Register(ctx context.Context, mgr manager.Manager, o Options) error {
 		placeholders: &placeholders{api: core.Pods(o.Namespace), config: settings, workers: cfg.NfdAPIParallelism},
 		failedAt:     map[string]time.Time{},
 	})
+}
+
+// passTimeout ends a pass whose requests hang. The next one goes on from there.
+const passTimeout = time.Minute
+
+// runPasses calls pass until ctx ends, with a pause between two. It counts and logs those that fail.
+func runPasses(ctx context.Context, pause time.Duration, pass func(context.Context) error, failed prometheus.Counter, doing string) {
+	wait.UntilWithContext(ctx, func(running context.Context) {
+		ctx, cancel := context.WithTimeout(running, passTimeout)
+		defer cancel()
+		if err := pass(ctx); err != nil && running.Err() == nil {
+			failed.Inc()
+			logr.FromContextOrDiscard(ctx).Error(err, doing)
+		}
+	}, pause)
 }
 
 // releaseLeftovers removes the holds from before the hold controller was turned off. A forgotten one costs money.

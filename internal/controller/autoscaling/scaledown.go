@@ -45,6 +45,8 @@ type candidate struct {
 	*node
 	// movers has an entry for each pinned pod that a drain would evict.
 	movers []*mover
+	// fullness orders the nodes that may go.
+	fullness int64
 }
 
 // changes has the nodes as a what-if leaves them, with nil for one that is gone.
@@ -63,10 +65,7 @@ func chooseHolds(c cluster) map[string]placement.HoldReason {
 	d := &scaleDown{scorer: scorer, movers: map[body]*mover{}}
 	holds := map[string]placement.HoldReason{}
 	nodes := c.readNodes(func(*node) bool { return true })
-	d.strict = slices.DeleteFunc(slices.Clone(nodes), func(n *node) bool {
-		policy := n.View.Snapshot.Machine.Settings().Policy
-		return policy != numa.PolicyRestricted && policy != numa.PolicySingleNUMANode
-	})
+	d.strict = slices.DeleteFunc(slices.Clone(nodes), func(n *node) bool { return !n.View.Snapshot.Machine.Settings().Policy.Strict() })
 
 	// 1. Sort the nodes into those that stay, those that go whatever we find, and those that may.
 	var going, undecided []candidate
@@ -98,7 +97,7 @@ func chooseHolds(c cluster) map[string]placement.HoldReason {
 	}
 
 	// 3. Take the emptiest node first, and keep its pods charged while trying the next.
-	slices.SortStableFunc(undecided, func(a, b candidate) int { return cmp.Compare(a.fullness(), b.fullness()) })
+	slices.SortStableFunc(undecided, func(a, b candidate) int { return cmp.Compare(a.fullness, b.fullness) })
 	var released []candidate
 	drained := maps.Clone(reserved)
 	for _, next := range undecided {
@@ -142,6 +141,7 @@ func (d *scaleDown) candidate(n *node) (c candidate, unchecked, atRisk bool) {
 		c.movers, unchecked, atRisk = append(c.movers, m), unchecked || m.atRisk && pod.constrained, atRisk || m.atRisk
 	}
 	slices.SortStableFunc(c.movers, largestFirst)
+	c.fullness = c.measure()
 	return c, unchecked, atRisk
 }
 
@@ -149,8 +149,8 @@ func largestFirst(a, b *mover) int {
 	return cmp.Compare(b.Requests[v1.ResourceCPU], a.Requests[v1.ResourceCPU])
 }
 
-// fullness favours a node that is not held, so that two nodes do not take turns at being released.
-func (c candidate) fullness() (milliCPU int64) {
+// measure returns the fullness. It favours a node that is not held, so that two nodes do not take turns at being released.
+func (c candidate) measure() (milliCPU int64) {
 	for _, m := range c.movers {
 		milliCPU += m.Requests[v1.ResourceCPU]
 	}

@@ -121,11 +121,11 @@ func (s *search) answer(ctx context.Context, q *Question) (answer *Answer, found
 			return zones
 		}
 		found, err = s.beside(ctx, &q.Landing)
-		return s.judgeBeside(found, home), found, func(d device) numa.Mask { return home(d.users) }, err
+		return s.checkBeside(found, home), found, func(d device) numa.Mask { return home(d.users) }, err
 	}
 	units := s.units(q.Request.lasting)
 	if found, err = s.together(ctx, units); found != nil {
-		answer, err = s.judgeTogether(ctx, units, found, q.Request.oneZone)
+		answer, err = s.checkTogether(ctx, units, found, q.Request.oneZone)
 	}
 	return answer, found, func(d device) numa.Mask {
 		return s.zonesOf(&units[slices.IndexFunc(units, func(u unit) bool { return slices.Contains(u.parts, d.part) })], found)

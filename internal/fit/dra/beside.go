@@ -51,8 +51,8 @@ func (s *search) beside(ctx context.Context, landing *fit.Landing) (allocations,
 	return best, nil
 }
 
-// judgeBeside compares each device's zone with the home of its users.
-func (s *search) judgeBeside(found allocations, homeOf func(users numa.ContainerSet) numa.Mask) *Answer {
+// checkBeside compares each device's zone with the home of its users.
+func (s *search) checkBeside(found allocations, homeOf func(users numa.ContainerSet) numa.Mask) *Answer {
 	a, machine := &Answer{}, s.snapshot.Machine
 	for d := range s.located(found) {
 		home := homeOf(d.users)

@@ -82,7 +82,7 @@ func (l *Locator) Audit(r *Request, holding *numa.Holding) (result Result, messa
 	s := search{Locator: l, node: &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: l.nodeName}}, claims: r.claims}
 	machine, found := l.snapshot.Machine, s.allocatedAlready()
 	if home := machine.HomeOf(holding); home != 0 {
-		a := s.judgeBeside(found, func(numa.ContainerSet) numa.Mask { return home })
+		a := s.checkBeside(found, func(numa.ContainerSet) numa.Mask { return home })
 		if a.Result != Apart {
 			return a.Result, ""
 		}
@@ -96,7 +96,7 @@ func (l *Locator) Audit(r *Request, holding *numa.Holding) (result Result, messa
 
 	ctx, cancel := withMeter(context.Background(), orders.NewBudget().MeterWith(freeSteps))
 	defer cancel(nil)
-	switch a, err := s.judgeTogether(ctx, s.units(r.lasting), found, r.oneZone); {
+	switch a, err := s.checkTogether(ctx, s.units(r.lasting), found, r.oneZone); {
 	case err != nil:
 		return Unknown, ""
 	case a.Result == Apart:

@@ -122,9 +122,9 @@ func (s *search) zoneSets(fixed numa.Mask) iter.Seq[numa.Mask] {
 	}
 }
 
-// judgeTogether finds a unit that is spread wider than it would be on the idle node or, with
+// checkTogether finds a unit that is spread wider than it would be on the idle node or, with
 // oneZone, over several zones at all.
-func (s *search) judgeTogether(ctx context.Context, units []unit, found allocations, oneZone bool) (*Answer, error) {
+func (s *search) checkTogether(ctx context.Context, units []unit, found allocations, oneZone bool) (*Answer, error) {
 	a, machine := &Answer{}, s.snapshot.Machine
 	for _, u := range units {
 		zones := s.zonesOf(&u, found)

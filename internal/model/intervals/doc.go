@@ -11,13 +11,14 @@
 // CPUs are free but not which. So a pod that is admitted in every case is safe, while
 // a case that rejects it has to be confirmed with [numa.Machine.Admit].
 //
-//	explorer.go   the loop over cases and containers, as in numa/admit.go
-//	hints.go      the choice of zones, as in numa/hints.go and numa/merge.go
-//	allocate.go   the three managers, as in numa/cpu.go, numa/memory.go and numa/devices.go
-//	bounds.go     the intervals, and how a question or an allocation narrows them
-//	releases.go   what the leaving pods may give back
-//	subset.go     whether any set of those pods can bring a case about
-//	among.go      bounds that also cover what other pods may take first
+//	explorer.go      the loop over cases and containers, as in numa/admit.go
+//	hints.go         the choice of zones, as in numa/hints.go and numa/merge.go
+//	memoryhints.go   which sets of zones the memory manager offers
+//	allocate.go      the three managers, as in numa/cpu.go, numa/memory.go and numa/devices.go
+//	bounds.go        the intervals, and how a question or an allocation narrows them
+//	releases.go      what the leaving pods may give back
+//	subset.go        whether any set of those pods can bring a case about
+//	among.go         bounds that also cover what other pods may take first
 //
 // A change to one of the kubelet's steps in package numa needs its like here. The
 // property tests of package orders compare the two.

@@ -178,7 +178,7 @@ func (x *Explorer) AddUnplacedRelease(release int, d *numa.Demand) {
 // keepsContainersWhole reports whether each container of the demand holds just
 // what it asks for, and all of it in one zone.
 func (x *Explorer) keepsContainersWhole() bool {
-	if x.settings.Policy != numa.PolicySingleNUMANode && x.settings.Policy != numa.PolicyRestricted {
+	if !x.settings.Policy.Strict() {
 		return false
 	}
 	for i, c := range x.pod.Demand.Containers {

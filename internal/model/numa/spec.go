@@ -16,6 +16,9 @@ const (
 	PolicySingleNUMANode Policy = "single-numa-node"
 )
 
+// Strict tells whether the kubelet rejects a pod that it cannot align.
+func (p Policy) Strict() bool { return p == PolicyRestricted || p == PolicySingleNUMANode }
+
 // Scope is the unit that the topology manager aligns, in the kubelet's spelling.
 type Scope string
 

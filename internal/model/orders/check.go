@@ -81,7 +81,7 @@ func (w *walk) hasHeadroom(pod Pod, releases bool) bool {
 		return false // A count of the room cannot tell which zone the pod gets.
 	}
 	settings := h.Machine.Settings()
-	strict := settings.Policy == numa.PolicySingleNUMANode || settings.Policy == numa.PolicyRestricted
+	strict := settings.Policy.Strict()
 	pending := numa.PendingPods{Demands: append(w.demands[:0], pod.Demand), Aligned: pod.MinAlignment != numa.Split, Releases: releases}
 	for i := range h.Admissions {
 		a := &h.Admissions[i]

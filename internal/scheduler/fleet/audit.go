@@ -65,14 +65,7 @@ type finding struct {
 
 // RunAudits audits the running pods until ctx ends. Only the leader calls it.
 func (f *Fleet) RunAudits(ctx context.Context) {
-	for ticks := time.Tick(auditPeriod); ; {
-		f.audit(ctx)
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticks:
-		}
-	}
+	wait.NonSlidingUntilWithContext(ctx, f.audit, auditPeriod)
 }
 
 // Audited returns how many pods had each result in the last audit, or nil before the first.

@@ -99,7 +99,7 @@ func (p *Pod) Best(maySample bool, try func(fwk.NodeInfo) (score.Rank, bool)) (b
 			best, bestRank = p.Nodes[i], rank
 		}
 		if bestRank >= bound {
-			break
+			break // Asking for the next candidate would sort them all.
 		}
 	}
 	return best
@@ -201,10 +201,10 @@ func (p *Pod) rankForList(r *row, version uint32) (score.Rank, uint32) {
 	if !r.mayHold(p) {
 		return noRoom, version
 	}
-	verdict := &fit.Verdict{}
+	view, verdict := p.cluster.View(r.name), &fit.Verdict{}
 	if q := p.Question; q.Signature != nil {
 		q.Quick, q.Budget = true, freeOnly
-		verdict = p.cluster.View(r.name).Check(q)
+		verdict = view.Check(q)
 	}
 	switch {
 	case verdict.Cause == fit.OverBudget:
@@ -212,7 +212,7 @@ func (p *Pod) rankForList(r *row, version uint32) (score.Rank, uint32) {
 	case verdict.Refuses():
 		return noRoom, version
 	case p.AlignsDRA:
-		return p.byResources(r, p.cluster.View(r.name).ScoreWithClaims(verdict)), version
+		return p.byResources(r, view.ScoreWithClaims(verdict)), version
 	}
 	return p.byResources(r, verdict.Score), version
 }
