@@ -35,12 +35,15 @@ func (d *Demand) Need(least Alignment) Need {
 			need.container, need.device = asked, device
 		}
 	}
-	// In pod scope the memory manager may give no hints for several containers, and
-	// then places each by itself.
 	need.pod = need.container
 	if len(d.Containers) > 1 {
-		whole, _ := d.amountsOf(d.Pod)
-		need.pod.cpus, need.pod.memory = whole.cpus, 0
+		// Memory is left out: the memory manager may give no hints for several containers, and then places each by itself.
+		whole, device := d.amountsOf(d.Pod)
+		need.pod = amounts{cpus: whole.cpus}
+		// One container's share would not do, because the amount also tells how many zones the pod may span.
+		if device == need.device {
+			need.pod.devices = whole.devices
+		}
 	}
 	return need
 }
